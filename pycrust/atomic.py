@@ -33,5 +33,9 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
                 os.fsync(folder)
             finally:
                 os.close(folder)
+    except OSError as error:
+        if error.strerror and error.filename in (None, temporary, str(temporary)):
+            error.filename = os.fspath(path)  # a full disk names no file
+        raise
     finally:
         temporary.unlink(missing_ok=True)

@@ -55,7 +55,7 @@ def _explain(error: Exception) -> str:
     if isinstance(error, (ValueError, TypeError, OSError, ImportError)):
         return _in_options(str(error))
     if isinstance(error, MemoryError):
-        return f"out of memory; try a lower --memory-limit ({error})"
+        return f"out of memory; try a lower --memory-limit. {error}"
     return f"{type(error).__name__}: {error} (PYCRUST_TRACEBACK=1 shows where)"
 
 

@@ -8,6 +8,7 @@ import click
 import numpy as np
 
 import pycrust
+from pycrust.cli.inputs import Share
 from pycrust.cli.terminal import aligned
 from pycrust.data.samples import Array
 from pycrust.optional import require
@@ -20,7 +21,7 @@ _TRAIN, _CLASSES = 1200, 10
 @click.option("-k", "count", type=click.IntRange(20, _TRAIN), default=100, show_default=True)
 @click.option(
     "--noise",
-    type=click.FloatRange(0, 0.8),
+    type=Share(0, 0.8),
     default=0.4,
     show_default=True,
     help="The share of labels to flip.",

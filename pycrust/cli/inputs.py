@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import math
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
@@ -30,6 +31,15 @@ def choice(*names: str) -> click.Choice[str]:
     return click.Choice(names, case_sensitive=False)
 
 
+class Share(click.FloatRange):
+    """A range that also refuses NaN, which passes every comparison."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if math.isnan(share := super().convert(value, param, ctx)):
+            self.fail("nan is not a number", param, ctx)
+        return share
+
+
 def _separator(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
     text = {"tab": "\t", "\\t": "\t", "space": " "}.get(text or "", text)
     if text is not None and (len(text) != 1 or text in '"\r\n'):
@@ -39,6 +49,7 @@ def _separator(_: click.Context, __: click.Parameter, text: str | None) -> str |
 
 def _encoding(_: click.Context, __: click.Parameter, name: str | None) -> str | None:
     try:
+        "a".encode(name or "utf-8")  # unlike a look-up, this refuses codecs such as hex
         return None if name is None or codecs.lookup(name).name == "utf-8" else name
     except LookupError:
         raise click.BadParameter(f"{name!r} is not an encoding; try cp1252 or utf-16") from None
@@ -145,6 +156,7 @@ class Input:
             embedder=Embedder(self.model, self.image_size, self._run.threads),
         )
         self.terminal.close()
+        self._explain_indices(samples)
         return samples
 
     def engine_options(self, samples: Samples, stage: str) -> dict[str, Any]:
@@ -176,8 +188,20 @@ class Input:
             seen.add(target)
             if not target.parent.is_dir():
                 raise ValueError(f"cannot write {output}: there is no folder {output.parent}")
-            if not output.exists() and not os.access(target.parent, os.W_OK):
-                raise ValueError(f"cannot write {output}: its folder is read-only")
+            if not os.access(output if output.exists() else target.parent, os.W_OK):
+                raise ValueError(f"cannot write {output}: it or its folder is read-only")
+
+    def _explain_indices(self, samples: Samples) -> None:
+        if samples.lines is None:
+            return
+        start = f"Index 0 is line {samples.lines[0]} of {self.source}"
+        if samples.skipped_lines:
+            self.terminal.note(
+                f"{start}, and indices pass over {samples.skipped_lines:,} later lines that start "
+                f"no sample: -o FILE also gives each {'id' if samples.names else 'line'}."
+            )
+        else:
+            self.terminal.tell(f"{start}.")
 
     def _refuse_idle_options(self) -> None:
         idle = set()

@@ -131,9 +131,9 @@ def _suspects(findings: Findings) -> str:
 
 
 def _name(findings: Findings, row: int) -> str:
-    names = findings.samples.names
+    names, lines = findings.samples.names, findings.samples.lines
     if names is None:
-        return f"index&nbsp;{row}"
+        return f"index&nbsp;{row}" if lines is None else f"line {lines[row]} (index&nbsp;{row})"
     if findings.samples.name_title == "path":
         return _text("/".join(names[row].split(os.sep)[-2:]))
     return f"{_text(names[row])} (index&nbsp;{row})"

@@ -20,7 +20,7 @@ from pycrust.data.samples import Array, Samples
 
 FORMAT_VERSION = 1
 _ARRAY_NAMES = {"index": "indices", "weight": "weights", "label": "labels"}
-_ARRAY_NAMES |= {"id": "ids", "path": "paths"}
+_ARRAY_NAMES |= {"id": "ids", "path": "paths", "line": "lines"}
 
 
 def identify(samples: Samples, rows: Array) -> dict[str, Array]:
@@ -28,6 +28,8 @@ def identify(samples: Samples, rows: Array) -> dict[str, Array]:
     columns = {"index": rows}
     if samples.names is not None:
         columns[samples.name_title] = np.array([samples.names[row] for row in rows], dtype=str)
+    elif samples.lines is not None and samples.skipped_lines:
+        columns["line"] = samples.lines[rows]
     return columns
 
 

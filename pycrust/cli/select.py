@@ -12,7 +12,7 @@ import pycrust
 from pycrust.cli.budget import parse_budget, resolve_budget
 from pycrust.cli.inputs import OUTPUT, Input, choice, input_options
 from pycrust.cli.results import identify, print_lines, write_results
-from pycrust.data.companions import read_keep
+from pycrust.data.keeping import read_keep
 
 
 @click.command("select", short_help="Pick k samples from a file or a folder of images.")

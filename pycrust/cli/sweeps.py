@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 import numpy as np
 
-from pycrust.cli.inputs import Command
+from pycrust.cli.inputs import Command, Share
 from pycrust.cli.results import write_results
 from pycrust.cli.terminal import Terminal, aligned
 from pycrust.data.samples import Reading
@@ -22,7 +21,7 @@ from pycrust.optional import require
 if TYPE_CHECKING:
     from pycrust.experiments.sweep import Job, Trial
 
-SHARE = click.FloatRange(0, 1)
+SHARE = Share(0, 1)
 _BAR = 1000  # steps of the progress bar
 
 DEVICE = click.option("--device", default="auto", metavar="NAME", help="[default: cuda, if any]")
@@ -38,10 +37,7 @@ class Several(click.Option):
 
     def type_cast_value(self, ctx: click.Context, value: Any) -> Any:
         parts = [part.strip() for given in value for part in str(given).split(",")]
-        values = super().type_cast_value(ctx, parts)
-        if any(isinstance(one, float) and math.isnan(one) for one in values):
-            raise click.BadParameter("nan is not a number", ctx, self)
-        return values
+        return super().type_cast_value(ctx, parts)
 
 
 _SHARED = [

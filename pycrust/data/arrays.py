@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import math
 import tokenize
@@ -20,6 +21,12 @@ from pycrust.data.scratch import gather
 
 SUFFIXES = (".npy", ".npz", ".safetensors")
 _BLOCK = 1 << 20  # values copied at a time
+_LONGEST_HEADER = 1 << 16
+# zipfile raises RuntimeError for encryption, and for a compression that it lacks.
+_DAMAGE = (
+    *(ValueError, EOFError, RuntimeError, SyntaxError, TypeError, OverflowError),
+    *(zipfile.BadZipFile, zlib.error, tokenize.TokenError),
+)
 _ENGINE_TYPES = tuple(map(np.dtype, ("float16", "float32", "float64", "uint8")))
 _TENSOR_TYPES = {
     **{f"F{8 * size}": f"<f{size}" for size in (2, 4, 8)},
@@ -49,7 +56,7 @@ class ArrayFile:
                 self._entries = _npz_entries(path)
             elif path.suffix.lower() == ".npy":
                 with path.open("rb") as file:
-                    self._entries = {"": _npy_entry(file)}
+                    self._entries = {"": _npy_entry(file, path.stat().st_size)}
             else:
                 self._entries = _tensor_entries(path)
         self.shapes = {key: entry.shape for key, entry in self._entries.items()}
@@ -87,9 +94,12 @@ class ArrayFile:
         count = math.prod(entry.shape)
         size = count * entry.dtype.itemsize
         if size == 0:
-            return np.empty(entry.shape, entry.dtype)
+            with self._intact():
+                return np.zeros(entry.shape, entry.dtype)
         if self._zipped:
-            flat = gather(self._unzip(key, entry.dtype), entry.dtype, size, self._memory_limit)
+            flat = gather(
+                self._unzip(key, entry.dtype, count), entry.dtype, size, self._memory_limit
+            )
         else:
             with self._intact():
                 flat = np.memmap(self.path, entry.dtype, "r", entry.offset, (count,))
@@ -99,18 +109,22 @@ class ArrayFile:
         with self._intact():
             return flat.reshape(entry.shape, order=entry.order)
 
-    def _unzip(self, key: str, dtype: np.dtype[Any]) -> Iterator[Array]:
+    def _unzip(self, key: str, dtype: np.dtype[Any], count: int) -> Iterator[Array]:
         with self._intact(), zipfile.ZipFile(self.path) as archive:  # noqa: SIM117
             with archive.open(f"{key}.npy") as member:
                 member.read(self._entries[key].offset)
-                while data := member.read(max(1, _BLOCK // dtype.itemsize) * dtype.itemsize):
-                    yield np.frombuffer(data, dtype)
+                step = max(1, _BLOCK // dtype.itemsize)
+                for start in range(0, count, step):
+                    size = min(step, count - start)
+                    yield np.frombuffer(member.read(size * dtype.itemsize), dtype, size)
+                if member.read(1):  # the checksum is tested at the member's end
+                    raise ValueError(f"{key} is longer than its header says")
 
     @contextmanager
     def _intact(self) -> Iterator[None]:
         try:
             yield
-        except (ValueError, EOFError, zipfile.BadZipFile, zlib.error, tokenize.TokenError) as error:
+        except _DAMAGE as error:
             raise ValueError(
                 f"{self.path} is damaged, cut short or not a {self.path.suffix} file ({error})"
             ) from error
@@ -136,12 +150,15 @@ def _parts(flat: Array) -> Iterator[Array]:
     return (flat[start : start + _BLOCK] for start in range(0, len(flat), _BLOCK))
 
 
-def _npy_entry(file: IO[bytes]) -> _Entry:
-    formats = np.lib.format
-    old = formats.read_magic(file) == (1, 0)
+def _npy_entry(file: IO[bytes], length: int) -> _Entry:
+    """From the header of a file of `length` bytes, which must hold all that it promises."""
+    formats, head = np.lib.format, io.BytesIO(file.read(_LONGEST_HEADER))
+    old = formats.read_magic(head) == (1, 0)
     read_header = formats.read_array_header_1_0 if old else formats.read_array_header_2_0
-    shape, fortran, dtype = read_header(file)
-    return _Entry(shape, dtype, "F" if fortran else "C", file.tell())
+    shape, fortran, dtype = read_header(head)
+    if not dtype.hasobject and math.prod(shape) * dtype.itemsize > length - head.tell():
+        raise ValueError(f"{length:,} bytes are too few for an array of shape {shape}")
+    return _Entry(shape, dtype, "F" if fortran else "C", head.tell())
 
 
 def _npz_entries(path: Path) -> dict[str, _Entry]:
@@ -150,7 +167,9 @@ def _npz_entries(path: Path) -> dict[str, _Entry]:
         for name in archive.namelist():
             if name.endswith(".npy") and not name.startswith("__MACOSX/"):
                 with archive.open(name) as member:
-                    entries[name.removesuffix(".npy")] = _npy_entry(member)
+                    entries[name.removesuffix(".npy")] = _npy_entry(
+                        member, archive.getinfo(name).file_size
+                    )
     return entries
 
 

@@ -16,6 +16,7 @@ _SPELLING = {
     )
     for mark, group in (".,", ",.")
 }
+_PLAIN = re.compile(r"-?[0-9]+(?:\.[0-9]+)?(?:e[+-]?[0-9]+)?")  # as nearly all cells are
 _QUANTITY = re.compile(
     r"[(<>~+-]*[$€£¥]?\s?-?\d[\d.,]*(?:[)%$€£¥°-]|\s?[^\W\d]{1,3}|\s[%$€£¥°].?)?"
 )
@@ -32,6 +33,8 @@ def is_missing(cell: str) -> bool:
 
 def number(cell: str, decimal: str) -> float | None:
     """The cell's value under the decimal mark `decimal`, or None if it is not a number."""
+    if decimal == "." and _PLAIN.fullmatch(cell):
+        return float(cell)
     text = clean(cell).lower().replace("\N{MINUS SIGN}", "-")
     if not _SPELLING[decimal].fullmatch(text):
         return _TRUTH.get(text)
@@ -47,6 +50,8 @@ def is_number(cell: str) -> bool:
 
 def is_quantity(cell: str) -> bool:
     """Whether the cell is a number, or one in disguise such as "12 cm", "$5" or "(3.1)"."""
+    if _PLAIN.fullmatch(cell):
+        return True
     text = clean(cell)
     if text.count(".") > 1 and not is_number(text):
         return False  # a date or a version

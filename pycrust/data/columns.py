@@ -52,6 +52,10 @@ def choose_features(
             names = column
         if layout.name(column) or reason != "empty":
             left_out[reason].append(layout.name(column) or column + 1)
+    if names is None and 0 not in (*features[:1], *taken, *labels):
+        # Under any heading: a second table must be joined on it, and not by order.
+        first = layout.values(0)
+        names = 0 if _may_name_rows(layout, first) and not any(map(_is_fraction, first)) else None
     report = "; ".join(f"{listing(titles)} ({reason})" for reason, titles in left_out.items())
     if not features:
         raise ValueError(
@@ -111,13 +115,15 @@ def _is_fraction(cell: str) -> bool:
     return bool((cells.number(cell, ".") or cells.number(cell, ",") or 0) % 1)
 
 
+def _may_name_rows(layout: Layout, values: list[str]) -> bool:
+    return len(values) >= 4 and layout.width > 1 and len(set(values)) == len(values)
+
+
 def _holds_ids(layout: Layout, column: int, values: list[str]) -> bool:
     """Whether the column counts the rows. One that may hold shuffled ids is refused."""
-    if len(values) < 4 or layout.width == 1 or len(set(values)) < len(values):
+    if not _may_name_rows(layout, values) or naming.is_coordinate(layout.name(column)):
         return False
-    if naming.is_coordinate(layout.name(column)):
-        return False
-    if not all(re.fullmatch(r"\d+([.,]0+)?", cell.strip()) for cell in values):
+    if not all(re.fullmatch(r"\d{1,40}([.,]0+)?", cell.strip()) for cell in values):
         return False
     numbers = [int(re.split("[.,]", cell)[0]) for cell in values]
     if max(numbers) - min(numbers) == len(numbers) - 1:

@@ -2,34 +2,51 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
 import numpy as np
 
 from pycrust.data import cells
-from pycrust.data.samples import Array, Reading, listing
+from pycrust.data.samples import Array, Fault, Reading, listing
 
-Fault = Callable[[int, str], ValueError]  # words an error at a sample, with its file and line
+_LONGEST = 256  # characters: an array of text gives every label the room of the longest
+_FEW = 20  # so many samples may each be a class of their own
+ALL_DIFFER = "all differ, as ids and measurements do; give labels that name classes"
 
 
 def parse_labels(texts: list[str], reading: Reading, fault: Fault) -> Array:
     """Labels as int64 if all are whole numbers, and otherwise as text with one spelling each."""
     counts = Counter(texts)
-    names = {text: " ".join(cells.clean(text.replace("\0", "")).split()) for text in counts}
+    names = {text: " ".join(unicodedata.normalize("NFC", text).split()) for text in counts}
     numbers = {text: _label_number(name) for text, name in names.items()}
     numbered = 2 * sum(counts[text] for text in counts if numbers[text] is not None) > len(texts)
     for text, name in names.items():
         # "None", "NA" and "?" are classes in some data, but not among numbers.
         if name.lower() in ("", "nan", "n/a", "#n/a") or (numbered and cells.is_missing(name)):
             raise fault(texts.index(text), f"the label {text!r} is missing; fill it in")
+        if len(name) > _LONGEST:
+            raise fault(
+                texts.index(text),
+                f"{name[:40]!r}... has over {_LONGEST} characters, too many for a label",
+            )
+    if numbered and reading.label_spelling != "keep":
+        _refuse_strays([t for t in counts if numbers[t] is None], counts, texts, fault)
+    if is_one_each(len(counts), len(texts)):
+        raise fault(0, f"{texts[0][:40]!r} and the other labels {ALL_DIFFER}")
     if all(value is not None and value.is_integer() for value in numbers.values()):
         return np.array([numbers[text] for text in texts]).astype(np.int64)
-    if numbered and len(counts) > max(20, len(texts) // 2):
+    if numbered and len(counts) > max(_FEW, len(texts) // 2):
         raise fault(0, f"{texts[0]!r} and the rest are measurements, not classes; use other labels")
     if reading.label_spelling != "keep":
         names = _merge_spellings(names, counts, reading, lambda t, why: fault(texts.index(t), why))
-    return np.array([names[text] for text in texts])
+    places = {text: place for place, text in enumerate(names)}
+    return np.array(list(names.values()))[[places[text] for text in texts]]
+
+
+def is_one_each(classes: int, samples: int) -> bool:
+    return classes == samples > _FEW
 
 
 def parse_weights(texts: list[str], reading: Reading, fault: Fault) -> Array:
@@ -45,6 +62,20 @@ def parse_weights(texts: list[str], reading: Reading, fault: Fault) -> Array:
             raise fault(texts.index(text), f"{text!r} is unclear; pass --decimal point or comma")
         values[text] = value
     return np.array([values[text] for text in texts])
+
+
+PARSERS = {"labels": parse_labels, "weights": parse_weights}
+
+
+def _refuse_strays(words: list[str], counts: Counter[str], texts: list[str], fault: Fault) -> None:
+    """Among class numbers, a word that stands once and a spreadsheet's #N/A are slips."""
+    for word in words:
+        if len(texts) > _FEW and (counts[word] == 1 or word.startswith("#")):
+            raise fault(
+                texts.index(word),
+                f"{word!r} is not a number, as the other labels are; correct it, or pass "
+                "--label-spelling keep",
+            )
 
 
 def _label_number(name: str) -> float | None:
@@ -64,7 +95,9 @@ def _merge_spellings(
     groups: dict[str, Counter[str]] = defaultdict(Counter)
     for text, name in names.items():
         # Single letters differ by case on purpose, as in handwriting data.
-        groups[name.casefold().rstrip(".") if len(name) > 1 else name][name] += counts[text]
+        groups[cells.clean(name).casefold().rstrip(".") if len(name) > 1 else name][name] += counts[
+            text
+        ]
     merged = {}
     for group in groups.values():
         (usual, most), *others = group.most_common()

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import csv
-import gzip
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
 from pathlib import Path
-from typing import TextIO
 
 from pycrust.data import cells, naming
-from pycrust.data.samples import Reading
+from pycrust.data.samples import Array, Fault, Reading
+from pycrust.data.text import LONGEST_LINE, open_text, read_lines
 
 SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".data")
 _SEPARATORS = "\t;|,"  # in order of preference: a comma may also be a decimal mark
 _HEAD_LINES, _HEAD_BYTES, _HEAD_CELLS = 1000, 1 << 20, 20_000
+_MOST_COLUMNS = 1_000_000
 
 Record = tuple[int, list[str]]  # the number of a row's last line, and its cells
 
@@ -50,6 +49,10 @@ class Layout:
     def fault(self, line: int, column: int, problem: str) -> ValueError:
         return ValueError(f"{self.path}, line {line}, column {self.title(column)}: {problem}")
 
+    def faults(self, lines: Sequence[int] | Array, column: int) -> Fault:
+        """Words the errors of a column whose rows stand on `lines`."""
+        return lambda index, problem: self.fault(lines[index], column, problem)
+
     def rows(self, lines: Iterable[str], before: int) -> Iterator[Record]:
         """The data rows in `lines`, which follow line number `before`."""
         for line, row in _records(self.path, lines, self.separator, before):
@@ -72,26 +75,14 @@ def is_table(path: Path) -> bool:
     return path.name.lower().removesuffix(".gz").endswith(SUFFIXES)
 
 
-@contextmanager
-def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    try:
-        with opener(path, "rt", encoding=encoding) as file:
-            yield file
-    except UnicodeError as error:
-        raise ValueError(
-            f"{path} is not {encoding.removesuffix('-sig')} text: save it as UTF-8, or pass its "
-            "--encoding, such as cp1252 or utf-16"
-        ) from error
-    except (EOFError, gzip.BadGzipFile) as error:
-        raise ValueError(f"{path} is damaged or cut short ({error})") from error
-
-
 def find_layout(path: Path, reading: Reading) -> Layout:
     """Read the opening lines of `path` and lay the table out, or say what is unclear."""
     with open_text(path, reading.encoding) as file:
-        lines = file.readlines(_HEAD_BYTES)[:_HEAD_LINES]
-        lines += islice(file, max(0, 30 - len(lines)))  # the rows of a very wide table
+        lines = read_lines(file, _HEAD_BYTES)[:_HEAD_LINES]
+        if len(lines) < 30:  # the rows of a very wide table
+            lines = (lines + read_lines(file, LONGEST_LINE))[:30]
+    if any(line.count(mark) >= _MOST_COLUMNS for line in lines for mark in _SEPARATORS + " "):
+        raise ValueError(f"{path} has over {_MOST_COLUMNS:,} columns: save it as a .npy file")
     hint = re.fullmatch(r'"?sep=(.)"?\s*', lines[0]) if lines else None
     separator = reading.separator or (hint[1] if hint else _sniff(lines))
     if hint:
@@ -132,7 +123,7 @@ def find_layout(path: Path, reading: Reading) -> Layout:
 def _whole_rows(lines: list[str]) -> list[str]:
     """`lines` without a last row that the sample has cut off inside a quoted cell."""
     quotes, end = 0, len(lines)
-    if len(lines) >= 30:
+    if len(lines) >= 30 or sum(map(len, lines)) > LONGEST_LINE:
         for count, line in enumerate(lines, 1):
             quotes += line.count('"')
             if quotes % 2 == 0 and count > len(lines) // 2:
@@ -171,7 +162,7 @@ def _records(path: Path, lines: Iterable[str], separator: str, before: int) -> I
             end = before + reader.line_num
             if end > start and any(_swallows_rows(cell, separator, len(row)) for cell in row):
                 raise csv.Error("a cell runs over the rows below it")
-            if any(map(str.strip, row)):
+            if "".join(row).strip():
                 yield end, row
             start = end + 1
     except csv.Error as error:

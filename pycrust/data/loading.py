@@ -10,6 +10,7 @@ from pycrust.data.datasets import rows as known
 from pycrust.data.datasets import vision
 from pycrust.data.embedding import Embedder
 from pycrust.data.folders import folder_labels, list_images
+from pycrust.data.labels import PARSERS
 from pycrust.data.layout import find_layout, is_table
 from pycrust.data.samples import Array, Reading, Samples, listing
 from pycrust.data.table import read_table
@@ -60,18 +61,19 @@ def _load_table(path: Path, pending: dict[str, str], reading: Reading) -> Sample
     if pending.get("labels") == FIND:
         found = [layout.name(column) for column in columns.label_columns(layout)]
         pending["labels"] = _only_labels(found, path, "COLUMN", reading)
-    for role in companions.PARSERS:
+    for role in PARSERS:
         if role in pending and not _is_file(pending[role]):
             places[role] = columns.find_column(layout, pending.pop(role), f"--{role}")
     features, ids = columns.choose_features(layout, list(places.values()), reading)
     wanted = {*places.values(), *([] if ids is None else [ids])}
-    rows, texts = read_table(layout, features, sorted(wanted), reading)
+    table = read_table(layout, features, sorted(wanted), reading)
     if not (reading.columns or columns.label_columns(layout) or "labels" in places):
-        columns.refuse_unnamed_labels(layout, features, rows)
-    samples = Samples(rows, names=None if ids is None else [name.strip() for name in texts[ids]])
+        columns.refuse_unnamed_labels(layout, features, table.features)
+    names = None if ids is None else [name.strip() for name in table.texts[ids]]
+    samples = Samples(table.features, names, lines=table.lines)
     for role, column in places.items():
-        fault = companions.fault_in(layout, column)
-        samples.extras[role] = companions.PARSERS[role](texts[column], reading, fault)
+        fault = layout.faults(table.lines, column)
+        samples.extras[role] = PARSERS[role](table.texts[column], reading, fault)
     return samples
 
 

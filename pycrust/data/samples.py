@@ -9,6 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Fault = Callable[[int, str], ValueError]  # words an error at a sample, with its file and line
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,16 @@ class Samples:
     features: Array
     names: list[str] | None = None  # ids or file paths
     name_title: str = "id"
+    lines: Array | None = None  # of a table, counted from 1
     pictures: Array | Sequence[str] | None = None  # (n, h, w[, c]) pixels or file paths
     extras: dict[str, Array] = field(default_factory=dict)  # labels, weights, embedding
+
+    @property
+    def skipped_lines(self) -> int:
+        """The lines between a table's first and last sample that no index counts."""
+        return (
+            0 if self.lines is None else int(self.lines[-1] - self.lines[0]) + 1 - len(self.lines)
+        )
 
 
 def listing(names: Sequence[object], most: int = 6) -> str:

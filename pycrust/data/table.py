@@ -1,7 +1,7 @@
 """Read the rows of a text table as float32, a few megabytes at a time.
 
-Each block takes the fastest path that can vouch for it: NumPy's parser on the raw lines, the same
-parser on cells that the csv module has split, or Python cell by cell, which also words the errors.
+NumPy's parser takes each block that it can vouch for. The csv module splits the others, whose
+unusual cells are then read one by one, which also words the errors.
 """
 
 from __future__ import annotations
@@ -11,26 +11,36 @@ import re
 import sys
 import warnings
 from collections.abc import Iterator
-from functools import partial
-from itertools import chain
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain, groupby, islice
 from typing import Any, TextIO
 
 import numpy as np
 
 from pycrust.data import cells
-from pycrust.data.layout import Layout, Record, open_text
+from pycrust.data.layout import Layout, Record
 from pycrust.data.samples import Array, Reading
 from pycrust.data.scratch import gather
+from pycrust.data.text import each_line, open_text, read_lines
 
 _BLOCK_BYTES = 1 << 21
+_CLUES = 20_000  # cells that settle the decimal mark
 _LARGEST = float(np.finfo(np.float32).max)
 _SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|average|mean):?", re.IGNORECASE)
 
 
-def read_table(
-    layout: Layout, features: list[int], texts: list[int], reading: Reading
-) -> tuple[Array, dict[int, list[str]]]:
-    """The columns `features` as an (n, d) float32 array, and the columns `texts` as they stand."""
+@dataclass(frozen=True)
+class Table:
+    """(n, d) float32 `features`, some columns' `texts` as they stand, and each row's line."""
+
+    features: Array
+    texts: dict[int, list[str]]
+    lines: Array
+
+
+def read_table(layout: Layout, features: list[int], texts: list[int], reading: Reading) -> Table:
+    """Read the columns `features`, given in rising order, and the columns `texts`."""
     parser = _Parser(layout, features, texts, reading)
     expected = 4 * len(features) * layout.expected_rows
     rows = gather(parser.blocks(), np.float32, expected, reading.memory_limit)
@@ -39,23 +49,13 @@ def read_table(
         _fill(rows)
         reading.note(f"Filled {parser.holes:,} missing cells with their columns' means.")
     _refuse_summary(layout, parser.last, rows)
-    return rows, parser.texts
-
-
-def line_of(layout: Layout, index: int) -> int:
-    """The line that holds sample `index`. It reads the file again, so it is for errors only."""
-    return next(line for count, (line, _) in enumerate(all_rows(layout)) if count == index)
+    return Table(rows, parser.texts, np.concatenate(parser.lines))
 
 
 def all_rows(layout: Layout) -> Iterator[Record]:
     with open_text(layout.path, layout.encoding) as file:
-        yield from layout.rows(_skipping(file, layout), layout.skip)
-
-
-def _skipping(file: TextIO, layout: Layout) -> TextIO:
-    for _ in range(layout.skip):
-        file.readline()
-    return file
+        lines = chain.from_iterable(iter(lambda: read_lines(file, _BLOCK_BYTES), []))
+        yield from layout.rows(islice(lines, layout.skip, None), layout.skip)
 
 
 class _Parser:
@@ -64,15 +64,16 @@ class _Parser:
     ) -> None:
         self.layout, self.features, self.fill = layout, features, reading.fill_missing
         self.texts: dict[int, list[str]] = {column: [] for column in texts}
+        self.lines: list[Array] = []
         self.holes, self.progress = 0, reading.progress
         self.last = layout.sample[-1]
         # A column may be empty in the sample alone; its numbers must not go unnoticed.
         others = set(range(layout.width)) - set(features) - set(texts)
         guessed = not reading.columns and not reading.ignore
         self.empty = [column for column in others if guessed and not layout.values(column)]
-        sample = [row[column] for _, row in layout.sample for column in features]
-        self.decimal = reading.decimal or cells.decimal_mark(sample)
-        self.whole = all(cell.isdigit() for cell in sample)
+        sample = (row[column] for _, row in layout.sample for column in features)
+        clues = list(islice((cell for cell in sample if not cell.isdigit()), _CLUES))
+        self.decimal, self.whole = reading.decimal or cells.decimal_mark(clues), not clues
         # Beside semicolons, 1.234 may be a thousand and more.
         self.points_are_decimal = self.decimal == "." or (
             self.decimal is None and layout.separator != ";"
@@ -81,14 +82,16 @@ class _Parser:
     def blocks(self) -> Iterator[Array]:
         line = self.layout.skip
         with open_text(self.layout.path, self.layout.encoding) as file:
-            _skipping(file, self.layout)
-            while lines := file.readlines(_BLOCK_BYTES):
+            list(islice(each_line(file), line))
+            while lines := read_lines(file, _BLOCK_BYTES):
                 block = self._parse_lines(lines)
                 if block is None:
                     records = self._split(lines, file, line)
                     block = self._parse_records(records)
+                    self.lines.append(np.array([end for end, _ in records], np.int64))
                 else:
                     records = list(self.layout.rows(lines[-1:], line + len(lines) - 1))
+                    self.lines.append(line + 1 + np.arange(len(lines)))
                 self.last = records[-1] if records else self.last
                 line += len(lines)
                 self.progress(min(line, self.layout.expected_rows), self.layout.expected_rows)
@@ -96,51 +99,43 @@ class _Parser:
 
     def _parse_lines(self, lines: list[str]) -> Array | None:
         """The block's features if its lines are all plain rows, and otherwise None."""
-        separator, width = self.layout.separator, self.layout.width
-        if separator == " ":
-            plain = all(len(line.split()) == width for line in lines)
-        else:
-            count = lines[0].count(separator)
-            ending = separator * (count - width + 1)  # exports may close each row with separators
-            plain = count >= width - 1 and all(
-                line.count(separator) == count and line.rstrip("\n").endswith(ending)
-                for line in lines
-            )
-        if not plain or any(line.count('"') % 2 or ' "' in line for line in lines if '"' in line):
+        separator, text = self.layout.separator, "".join(lines)
+        if ' "' in text or lines[-1].count('"') % 2 or "\0" in text:
             return None
-        if not self.points_are_decimal and any("." in line for line in lines):
+        if not self.points_are_decimal and "." in text:
             return None
         swapped = self.decimal == "," and separator != ","  # with no points, this can be undone
         if swapped:
             lines = [line.replace(",", ".") for line in lines]
-        extra = [*self.texts, *self.empty]
-        found: dict[int, list[str]] = {column: [] for column in extra}
-        block = self._load(
-            lines,
-            delimiter=None if separator == " " else separator,
-            quotechar='"',
-            usecols=self.features + extra,
-            converters={column: partial(_collect, found[column]) for column in extra},
-        )
-        if block is None or any(not cells.is_missing(c) for e in self.empty for c in set(found[e])):
+        # Exports may close each row with separators.
+        first = lines[0].rstrip("\n ")
+        closing = len(first) - len(first.rstrip(separator))
+        surplus = max(0, min(closing, first.count(separator) + 1 - self.layout.width))
+        empty = [*self.empty, *range(self.layout.width, self.layout.width + surplus)]
+        if (block := self._load(lines, {*self.texts, *empty}, self.layout.width + surplus)) is None:
             return None
-        for column, values in self.texts.items():
-            values += (
-                [cell.replace(".", ",") for cell in found[column]] if swapped else found[column]
-            )
-        return block[:, : len(self.features)]
+        if not all(cells.is_missing(cell) for c in empty for cell in set(block[str(c)])):
+            return None
+        runs = [block[name] for name in block.dtype.fields if block[name].ndim == 2]
+        if not np.isfinite(values := np.hstack(runs)).all():
+            return None
+        for column, texts in self.texts.items():
+            found = block[str(column)].tolist()
+            texts += map(sys.intern, [c.replace(".", ",") for c in found] if swapped else found)
+        return values
 
-    def _load(self, lines: list[str], **options: Any) -> Array | None:
+    def _load(self, lines: list[str], texts: set[int], width: int) -> Any:
+        """The lines as records of `width` cells, or None if any is not one."""
+        blank = self.layout.separator == " "
+        options: Any = {"delimiter": None if blank else self.layout.separator, "quotechar": '"'}
         # Whole numbers parse about twice as fast as floats.
-        for dtype in (np.int64, np.float32) if self.whole else (np.float32,):
-            try:
-                with warnings.catch_warnings():
-                    warnings.simplefilter("error")  # old NumPy only warns as it truncates 1.5 to 1
-                    block = np.loadtxt(lines, dtype, comments=None, ndmin=2, **options)
-            except (ValueError, Warning):
-                continue
-            if len(block) == len(lines) and np.isfinite(block).all():
-                return block
+        for number in ("i8", "f4") if self.whole else ("f4",):
+            fields = _fields(width, self.features, number, texts)
+            with suppress(ValueError, Warning), warnings.catch_warnings():
+                warnings.simplefilter("error")  # old NumPy only warns as it truncates 1.5 to 1
+                block = np.loadtxt(lines, fields, comments=None, ndmin=1, **options)
+                if len(block) == len(lines):
+                    return block
         self.whole = False
         return None
 
@@ -148,7 +143,7 @@ class _Parser:
         """The rows that start in `lines`, which grows by the lines that the last of them needs."""
 
         def more() -> Iterator[str]:
-            for line in iter(file.readline, ""):
+            for line in each_line(file):
                 lines.append(line)
                 yield line
 
@@ -171,28 +166,23 @@ class _Parser:
                         f"{row[column]!r} is the first value in a column that is empty above it; "
                         f"pass --ignore {self.layout.title(column)}",
                     )
-        lines = ["\t".join([row[column] for column in self.features]) for _, row in records]
-        return self._parse_joined(records, lines)
+        rows = chain.from_iterable(self._parse_row(*record) for record in records)
+        return np.fromiter(rows, np.float32).reshape(-1, len(self.features))
 
-    def _parse_joined(self, records: list[Record], lines: list[str]) -> Array:
-        """Parse in bulk, and halve the block around the cells that need a closer look."""
-        if self.points_are_decimal or not any("." in line for line in lines):
-            pointed = [line.replace(",", ".") for line in lines] if self.decimal == "," else lines
-            block = self._load(pointed, delimiter="\t")
-            if block is not None and block.shape[1] == len(self.features):
-                return block
-        if len(records) > 32:
-            half = len(records) // 2
-            parts = (slice(half), slice(half, None))
-            return np.vstack([self._parse_joined(records[part], lines[part]) for part in parts])
-        values = [[self._parse_cell(n, c, row[c]) for c in self.features] for n, row in records]
-        return np.array(values, np.float32).reshape(-1, len(self.features))
+    def _parse_row(self, line: int, row: list[str]) -> list[float]:
+        typed = [row[column] for column in self.features]
+        joined = "".join(typed)
+        if "_" not in joined and (self.points_are_decimal or "." not in joined):
+            pointed = [cell.replace(",", ".") for cell in typed] if self.decimal == "," else typed
+            try:
+                if math.hypot(*(values := list(map(float, pointed)))) <= _LARGEST:
+                    return values
+            except ValueError:
+                pass
+        return [self._parse_cell(line, column, row[column]) for column in self.features]
 
     def _parse_cell(self, line: int, column: int, cell: str) -> float:
-        if self.points_are_decimal and cell.replace(".", "", 1).removeprefix("-").isdecimal():
-            value: float | None = float(cell)
-        else:
-            value = cells.number(cell, self.decimal or ".")
+        value = cells.number(cell, self.decimal or ".")
         unsure = self.decimal is None and ("," in cell or not self.points_are_decimal)
         two_faced = unsure and cells.is_two_faced(cell)
         if value is not None and abs(value) <= _LARGEST and not two_faced:
@@ -214,9 +204,19 @@ class _Parser:
         raise self.layout.fault(line, column, f"{cell[:40]!r} {problem}")
 
 
-def _collect(found: list[str], cell: str) -> int:
-    found.append(sys.intern(cell))
-    return 0
+def _fields(width: int, features: list[int], number: str, texts: set[int]) -> list[Any]:
+    """A row as a NumPy record: a field for each run of features and for each other column.
+
+    A field has the name of its first column.
+    """
+    fields: list[Any] = []
+    for is_feature, run in groupby(range(width), set(features).__contains__):
+        columns = list(run)
+        if is_feature:
+            fields.append((str(columns[0]), number, (len(columns),)))
+        else:
+            fields += [(str(column), object if column in texts else "U1") for column in columns]
+    return fields
 
 
 def _fill(rows: Array) -> None:

@@ -165,3 +165,18 @@ def test_a_folder_gives_paths(run, photos):
     Path("first.txt").write_text("\n".join(paths))
     more = run(f"select {photos} -k 6 --keep first.txt --no-labels -0").stdout.split("\0")[:-1]
     assert len({*paths, *more}) == 12
+
+
+@pytest.mark.parametrize("gaps", [False, True])
+def test_picks_can_be_found_in_the_table(run, blobs, gaps):
+    rows = [
+        f"{a:.4f},{b:.4f}" + "\n" * (gaps and i % 7 == 0)
+        for i, (a, b) in enumerate(blobs[0][:, :2])
+    ]
+    Path("t.csv").write_text("\n".join(["A title", "", "a,b", *rows]))
+    notes = run("select t.csv -k 9 -o p.json").stderr
+    assert "Index 0 is line 4 of t.csv" in notes
+    assert ("pass over 26 later lines" in notes) == gaps
+    saved, lines = json.loads(Path("p.json").read_text()), Path("t.csv").read_text().split("\n")
+    numbers = saved["lines"] if gaps else np.add(saved["indices"], 4)
+    assert [lines[n - 1] for n in numbers] == [rows[i].strip() for i in saved["indices"]]

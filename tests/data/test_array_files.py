@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from pycrust.data.companions import read_keep
+from pycrust.data.keeping import read_keep
 from pycrust.data.loading import FIND, load
 from pycrust.data.samples import Reading
 
