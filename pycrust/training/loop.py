@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from pycrust.selection.arrays import Ints
+from pycrust.training.adam import Adam
 
 B = TypeVar("B")
 _WARM_UP = 0.05  # of a phase, under the cosine schedule
@@ -83,16 +84,17 @@ class Trainer:
         self._model, self._optimiser, self._epochs = model, optimiser, epochs
         self._parts, self._tick, self._done = parts, tick, 0
         last = set(head)
-        trainable = [p for p in model.parameters() if p.requires_grad]
-        if not trainable:
+        self._trainable = [p for p in model.parameters() if p.requires_grad]
+        if not self._trainable:
             raise ValueError("model must have a parameter that requires grad, got none")
-        rates = {False: optimiser.rate, True: optimiser.head_rate or optimiser.rate}
-        groups = [
-            {"params": [p for p in trainable if rates[p in last] == rate], "peak": rate}
-            for rate in dict.fromkeys(rates[p in last] for p in trainable)
-        ]
-        kind = torch.optim.AdamW if optimiser.decoupled else torch.optim.Adam
-        self._adam = kind(groups, weight_decay=optimiser.weight_decay, fused=True)
+        groups: dict[float, list[Tensor]] = {}
+        for parameter in self._trainable:
+            peak = (parameter in last and optimiser.head_rate) or optimiser.rate
+            groups.setdefault(peak, []).append(parameter)
+        self._adams = {
+            peak: Adam(group, optimiser.weight_decay, optimiser.decoupled)
+            for peak, group in groups.items()
+        }
 
     def epoch(self, batches: Sequence[B], loss: Callable[[B], Tensor]) -> float:
         """Take one step on each batch, and return the mean loss.
@@ -103,8 +105,8 @@ class Trainer:
         total: Any = 0.0
         with _training(self._model):
             for step, batch in enumerate(batches):
-                self._schedule(self._done + (step + 0.5) / len(batches))
-                total = total + self._step(loss(batch))
+                now = self._done + (step + 0.5) / len(batches)
+                total = total + self._step(loss(batch), self._optimiser.factor(now, self._epochs))
         self._done += 1
         mean = float(total) / max(len(batches), 1)  # the epoch's only wait for a GPU
         if not math.isfinite(mean):
@@ -115,21 +117,16 @@ class Trainer:
         self._tick()
         return mean
 
-    def _schedule(self, epoch: float) -> None:
-        factor = self._optimiser.factor(epoch, self._epochs)
-        for group in self._adam.param_groups:
-            group["lr"] = group["peak"] * factor
-
-    def _step(self, loss: Tensor) -> Tensor:
+    def _step(self, loss: Tensor, factor: float) -> Tensor:
         sum((part.penalty() for part in self._parts), loss).backward()  # type: ignore[union-attr]
         for part in self._parts:
             part.before_step()
-        self._adam.step()
+        for peak, adam in self._adams.items():
+            adam.step(peak * factor)
         for part in self._parts:
             part.after_step()
-        for group in self._adam.param_groups:
-            for parameter in group["params"]:
-                parameter.grad = None
+        for parameter in self._trainable:
+            parameter.grad = None
         return loss.detach().float()
 
 

@@ -73,9 +73,9 @@ def test_every_method_takes_one_class_one_sample_and_images(method):
 def test_paced_methods_take_the_same_number_of_steps(monkeypatch):
     steps, step = {}, loop.Trainer._step
 
-    def counted(trainer, loss):
+    def counted(trainer, *arguments):
         steps[trainer._model] = steps.get(trainer._model, 0) + 1
-        return step(trainer, loss)
+        return step(trainer, *arguments)
 
     monkeypatch.setattr(loop.Trainer, "_step", counted)
     for method in METHODS:

@@ -19,7 +19,8 @@ def loss_of(model, x, y):
     return lambda rows: functional.cross_entropy(model(x[rows]), y[rows])
 
 
-def test_the_loop_equals_a_plain_one_with_a_penalty_and_a_decaying_rate():
+@pytest.mark.parametrize("kind", [torch.optim.Adam, torch.optim.AdamW])
+def test_the_loop_equals_a_plain_one_with_a_penalty_and_a_decaying_rate(kind):
     model, (x, y) = mlp(), random_pairs()
     twin, batches = copy.deepcopy(model), list(torch.arange(21).split(7))
 
@@ -27,10 +28,10 @@ def test_the_loop_equals_a_plain_one_with_a_penalty_and_a_decaying_rate():
         def penalty(self):
             return model[0].weight.square().sum()
 
-    optimiser = Optimiser(0.01, 0.1, weight_decay=0.01, decoupled=False, decay=0.5)
+    optimiser = Optimiser(0.01, 0.1, 0.01, decoupled=kind is torch.optim.AdamW, decay=0.5)
     trainer = Trainer(model, optimiser, 3, head=model[2].parameters(), parts=[Ridge()])
     groups = [{"params": twin[0].parameters()}, {"params": twin[2].parameters(), "lr": 0.1}]
-    adam = torch.optim.Adam(groups, 0.01, weight_decay=0.01)
+    adam = kind(groups, 0.01, weight_decay=0.01)
     schedule = torch.optim.lr_scheduler.ExponentialLR(adam, 0.5)
     for _ in range(3):
         trainer.epoch(batches, loss_of(model, x, y))
@@ -40,6 +41,15 @@ def test_the_loop_equals_a_plain_one_with_a_penalty_and_a_decaying_rate():
             adam.step()
         schedule.step()
     torch.testing.assert_close(model.state_dict(), twin.state_dict())
+
+
+def test_sparse_gradients_train_and_an_unused_head_stays_as_it_is():
+    model = nn.Sequential(nn.Embedding(3, 2, sparse=True), nn.Linear(2, 2))
+    before = copy.deepcopy(model)
+    trainer = Trainer(model, Optimiser(0.1, 0.2), 1, head=model[1].parameters())
+    trainer.epoch([torch.tensor([1])], lambda tokens: model[0](tokens).sum())
+    assert (model[0].weight != before[0].weight).any(1).tolist() == [False, True, False]
+    assert model[1].weight.equal(before[1].weight)
 
 
 def test_a_part_can_change_the_gradient_and_sees_the_step():
