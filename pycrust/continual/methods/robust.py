@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -50,15 +51,19 @@ def learn(lesson: Lesson) -> Kept:
 
     epochs = lesson.settings.all_epochs
     trainer = lesson.trainer(epochs)
-    for epoch in range(epochs):
-        if epoch in (round(share * epochs) for share in _REVIEWS):
+    reviews = sorted({round(share * epochs) for share in _REVIEWS})
+    for start, end in pairwise([0, *reviews, epochs]):
+        if start:
             belief = _review(lesson, first, held, run)
-        rows = np.flatnonzero(belief.weights)
-        trainer.epoch(lesson.batches(rows, belief.weights[rows]), partial(_loss, lesson, belief))
+        rows, loss = np.flatnonzero(belief.weights), partial(_loss, lesson, belief)
+        # Drawn together, since an epoch in between would leave the caches cold.
+        for batches in [lesson.batches(rows, belief.weights[rows]) for _ in range(start, end)]:
+            trainer.epoch(batches, loss)
 
-    sure = support.believed(belief.trust, lesson.y)
-    rows = support.cover(_look(lesson)[0], lesson.y, screen.shortlist(sure), lesson.capacity, run)
-    return screen.kept(sure, rows, {"trust": torch.from_numpy(belief.trust[rows])})
+    among, columns = screen.shortlist(support.believed(belief.trust, lesson.y))
+    rows = support.cover(_look(lesson)[0], lesson.y, among, lesson.capacity, run)
+    stored = {"trust": belief.trust, **columns}
+    return Kept(screen.rows[rows], {name: torch.from_numpy(stored[name][rows]) for name in stored})
 
 
 def _first_vote(lesson: Lesson, run: Run) -> support.Vote:
