@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
@@ -229,7 +230,8 @@ class Learner:
         optimiser = self.settings.optimiser or defaults.optimiser_for(classifier, x, steps)
         augment = defaults.augment_for(self.model, x) if self.augment == "auto" else self.augment
         inputs = torch.cat([held.x.to(x.dtype), x]) if len(held) else x
-        with borrowed(self.model), torch.no_grad():  # the function may run this very model
+        # A function may run this very model.
+        with borrowed(self.model) if callable(embedding) else nullcontext(), torch.no_grad():
             space = joined_embedding(embedding, held.columns.get("embedding"), inputs, len(held))
         lesson = Lesson(
             classifier=classifier,

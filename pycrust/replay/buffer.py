@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,10 @@ from pycrust.replay import support, views
 from pycrust.selection import checks, classes
 from pycrust.selection.arrays import Doubles, Floats, Ints, is_tensor, on_host, vector
 from pycrust.selection.run import Run
+from pycrust.selection.stream import storage
+from pycrust.selection.summary import plain_labels
+
+_FORMAT = storage.Format("pycrust.ReplayBuffer", "1", "replay buffer")
 
 
 class ReplayBuffer:
@@ -76,12 +81,40 @@ class ReplayBuffer:
         rows = np.resize(self._random.choice(len(self), min(count, len(self)), False), count)
         return self.x[rows], self.y[rows]
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the state to `path`, whole or not at all."""
+        held = {"x": on_host(self.x, "x"), "label": on_host(self.y, "y")}
+        held |= {"trust": self.trust, "ids": self.ids}
+        if self._embedding is not None:
+            held["embedding"] = self._embedding
+        settings = {"capacity": self.capacity, "seed": self._run.seed, "seen": self.seen}
+        tensors = {"x": _tensor_kind(self.x), "y": _tensor_kind(self.y)}
+        random = self._random.bit_generator.state
+        storage.write(path, {**settings, **tensors, "random": random}, {"held": held}, _FORMAT)
+
+    @classmethod
+    def load(
+        cls, path: str | os.PathLike[str], *, device: Any = None, threads: int | None = None
+    ) -> ReplayBuffer:
+        """The buffer that was saved to `path`. It goes on as if it had never stopped.
+
+        Tensors return to the device that they were on, unless `device` names another.
+        """
+        settings, tables = storage.read(path, _FORMAT)
+        buffer = cls(settings["capacity"], seed=settings["seed"], threads=threads)
+        held, buffer.seen = tables["held"], settings["seen"]
+        buffer.x = _restored(held["x"], settings["x"], device)
+        buffer.y = _restored(held["label"], settings["y"], device)
+        buffer.trust, buffer.ids = held["trust"], held["ids"]
+        buffer._embedding = held.get("embedding")
+        buffer._random.bit_generator.state = settings["random"]
+        return buffer
+
     def _checked(self, x: Any, y: Any) -> tuple[Any, Any]:
         values = views.finite(on_host(x, "x"), "x")
         if values.ndim < 2 or 0 in values.shape[1:]:
             raise ValueError(f"x must have a row for each sample, got shape {values.shape}")
-        labels = vector(y, "y", len(values))
-        classes.encode(labels, len(labels))  # names a missing label by its own row
+        labels = plain_labels(vector(y, "y", len(values)), len(values))
         x = x.detach() if is_tensor(x) else values
         y = y.detach().reshape(-1) if is_tensor(y) else labels
         for name, held, new in (("x", self.x, x), ("y", self.y, y)):
@@ -107,3 +140,18 @@ def _joined(held: Any, new: Any) -> Any:
     import torch
 
     return torch.cat([held, new])
+
+
+def _tensor_kind(values: Any) -> dict[str, str] | None:
+    if not is_tensor(values):
+        return None
+    return {"dtype": str(values.dtype).removeprefix("torch."), "device": str(values.device)}
+
+
+def _restored(values: Any, kind: dict[str, str] | None, device: Any) -> Any:
+    if kind is None:
+        return values
+    import torch
+
+    place = kind["device"] if device is None else device
+    return torch.from_numpy(values).to(place, getattr(torch, kind["dtype"]))

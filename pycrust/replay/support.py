@@ -18,14 +18,14 @@ from pycrust import select
 from pycrust.replay.quotas import quotas
 from pycrust.selection.arrays import Bools, Doubles, Floats, Ints
 from pycrust.selection.run import Run
-from pycrust.selection.search import neighbours
+from pycrust.selection.search import nearest, neighbours
 from pycrust.selection.space import as_space
 from pycrust.selection.trust.ballots import SLOTS, Choices, draw_up
 from pycrust.selection.trust.ranks import places
 
 _VOTERS = 16
 _ROUNDS = 3
-_TRIAL_ROWS = 2000  # on which spaces are compared
+_TRIAL_ROWS, _TRIAL_VOTERS = 128, 6  # on which spaces are compared
 _SHARPNESS = 4  # a class's likelihood is its support to this power
 _FLOOR = 0.1  # added to every support, since a right label may have none
 _UNNAMED = 0.55  # the support that "none of the classes" has
@@ -73,11 +73,9 @@ def vote(rows: Floats, codes: Ints, run: Run) -> Vote:
 
 def best_vote(spaces: Sequence[Floats], codes: Ints, run: Run) -> tuple[Floats, Vote]:
     """The space in which neighbours agree most, and its vote."""
-    if len(codes) > _TRIAL_ROWS and len(spaces) > 1:
-        rows = run.random().choice(len(codes), _TRIAL_ROWS, replace=False)
-        spaces = [max(spaces, key=lambda space: vote(space[rows], codes[rows], run).merit)]
-    votes = ((space, vote(space, codes, run)) for space in spaces)
-    return max(votes, key=lambda pair: pair[1].merit)
+    rows = run.random().permutation(len(codes))[:_TRIAL_ROWS]
+    space = max(spaces, key=lambda space: _agreement(space, codes, rows, run))
+    return space, vote(space, codes, run)
 
 
 def weigh(
@@ -133,6 +131,15 @@ def cover(space: Floats, codes: Ints, among: Bools, capacity: int, run: Run) -> 
     options = {"threads": run.threads, "seed": run.seed}
     picks = select(space[rows], shares, labels=codes[rows], method="medoids", **options)  # type: ignore[arg-type]
     return rows[picks.indices]
+
+
+def _agreement(points: Floats, codes: Ints, rows: Ints, run: Run) -> int:
+    """How many of the nearest neighbours of `rows` share their labels."""
+    if not (count := min(_TRIAL_VOTERS, len(codes) - 1)):
+        return 0
+    space, everyone = as_space(points, "euclidean", "embedding", run), np.arange(len(codes))
+    found = nearest(space, everyone, rows, count, run, skip_self=True)[0]
+    return int((codes[found] == codes[rows, None]).sum())
 
 
 def _levels(own: Floats, codes: Ints) -> Floats:

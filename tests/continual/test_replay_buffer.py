@@ -116,9 +116,53 @@ def test_quotas_use_the_capacity_and_respect_what_is_there(capacity, classes):
     assert (equal[equal < available] >= equal.max() - 1).all()
 
 
-def test_the_buffer_needs_no_torch():
+FORMS = {
+    "arrays": lambda x, y: (x, y),
+    "tensors": lambda x, y: (torch.from_numpy(x).bfloat16(), torch.from_numpy(y)),
+    "names": lambda x, y: (torch.from_numpy(x), y.astype(str).astype(object)),
+    "embedded": lambda x, y: (x > 1, y.astype(object), x),
+}
+
+
+@pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
+def test_a_buffer_that_is_saved_and_loaded_at_every_step_goes_on_unchanged(form, tmp_path):
+    data, path = blobs(300, rate=0.3), tmp_path / "buffer"
+    unbroken, resumed = (pycrust.ReplayBuffer(30, seed=5) for _ in range(2))
+    for rows in np.split(np.arange(300), 3):
+        resumed.save(path)
+        resumed = pycrust.ReplayBuffer.load(path)
+        for buffer in (unbroken, resumed):
+            buffer.update(*form(data.x[rows], data.y[rows]))
+        for ours, theirs in zip(resumed.sample(7), unbroken.sample(7), strict=True):
+            assert (ours.dtype, ours.tolist()) == (theirs.dtype, theirs.tolist())
+    assert (resumed.ids.tolist(), resumed.seen) == (unbroken.ids.tolist(), 300)
+    assert resumed.trust.tolist() == unbroken.trust.tolist()
+
+
+def test_loading_moves_tensors_on_request_and_refuses_other_files_by_name(tmp_path):
+    buffer, path = pycrust.ReplayBuffer(4), tmp_path / "buffer"
+    buffer.update(torch.eye(4), torch.arange(4))
+    buffer.save(path)
+    assert pycrust.ReplayBuffer.load(path, device="meta").x.is_meta
+    with pytest.raises(ValueError, match="buffer is not a saved stream"):
+        pycrust.StreamSelector.load(path)
+    content = path.read_bytes()
+    for damaged in (content[:-9], content[:-1] + bytes([content[-1] ^ 1])):
+        path.write_bytes(damaged)
+        with pytest.raises(ValueError, match="buffer is damaged"):
+            pycrust.ReplayBuffer.load(path)
+    pycrust.StreamSelector(2).save(path)
+    with pytest.raises(ValueError, match="buffer is not a saved replay buffer"):
+        pycrust.ReplayBuffer.load(path)
+
+
+def test_the_buffer_needs_no_torch(tmp_path):
     code = (
         "import sys, pycrust; b = pycrust.ReplayBuffer(2); b.update([[0], [1], [2]], [0, 1, 1]);"
+        "b.save(sys.argv[1]); b = b.load(sys.argv[1]);"
         "sys.exit('torch' in sys.modules or len(b) != 2)"
     )
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+    assert (
+        subprocess.run([sys.executable, "-c", code, tmp_path / "buffer"], check=False).returncode
+        == 0
+    )

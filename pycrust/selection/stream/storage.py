@@ -1,4 +1,4 @@
-"""A stream's state in one safetensors file."""
+"""The state of a stream, or of a replay buffer, in one safetensors file."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import json
 import os
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.numpy
@@ -14,32 +14,47 @@ import safetensors.numpy
 from pycrust.atomic import replacing
 from pycrust.selection.summary import Table, packed, unpacked
 
-_FORMAT, _VERSION = "pycrust.StreamSelector", "1"
+
+class Format(NamedTuple):
+    name: str
+    version: str
+    noun: str  # for messages
 
 
-def write(path: str | os.PathLike[str], settings: dict[str, Any], tables: dict[str, Table]) -> None:
+_STREAM = Format("pycrust.StreamSelector", "1", "stream")
+
+
+def write(
+    path: str | os.PathLike[str],
+    settings: dict[str, Any],
+    tables: dict[str, Table],
+    kind: Format = _STREAM,
+) -> None:
     arrays = {
         f"{title}.{name}": packed(column) if name == "label" else np.ascontiguousarray(column)
         for title, table in tables.items()
         for name, column in table.items()
     }
     text = json.dumps(settings)
-    header = {"format": _FORMAT, "version": _VERSION, "settings": text, "crc": _crc(text, arrays)}
+    crc = _crc(text, arrays)
+    header = {"format": kind.name, "version": kind.version, "settings": text, "crc": crc}
     with replacing(path) as temporary:
         temporary.write_bytes(safetensors.numpy.save(arrays, header))
 
 
-def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Table]]:
+def read(
+    path: str | os.PathLike[str], kind: Format = _STREAM
+) -> tuple[dict[str, Any], dict[str, Table]]:
     """The settings, and the tables that have columns."""
     if not Path(path).is_file():
-        raise FileNotFoundError(f"cannot load a stream from {path}: there is no such file")
+        raise FileNotFoundError(f"cannot load a {kind.noun} from {path}: there is no such file")
     try:
         with safetensors.safe_open(os.fspath(path), "numpy") as file:
             header = file.metadata() or {}
-            _check_format(path, header)
+            _check_format(path, header, kind)
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except safetensors.SafetensorError as error:
-        raise ValueError(f"{path} is damaged, or is not a saved stream: {error}") from None
+        raise ValueError(f"{path} is damaged, or is not a saved {kind.noun}: {error}") from None
     if header.get("crc") != _crc(header.get("settings", ""), arrays):
         raise ValueError(f"{path} is damaged: its contents do not match their checksum")
 
@@ -50,12 +65,13 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Table]
     return json.loads(header["settings"]), tables
 
 
-def _check_format(path: str | os.PathLike[str], header: dict[str, str]) -> None:
-    if header.get("format") != _FORMAT:
-        raise ValueError(f"{path} is not a saved stream")
-    if header.get("version") != _VERSION:
+def _check_format(path: str | os.PathLike[str], header: dict[str, str], kind: Format) -> None:
+    if header.get("format") != kind.name:
+        raise ValueError(f"{path} is not a saved {kind.noun}")
+    if header.get("version") != kind.version:
         raise ValueError(
-            f"{path} has format version {header.get('version')}, but this pycrust reads {_VERSION}"
+            f"{path} has format version {header.get('version')}, "
+            f"but this pycrust reads {kind.version}"
         )
 
 
