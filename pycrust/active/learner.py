@@ -18,10 +18,11 @@ from pycrust.active.querying import STRATEGIES, query
 from pycrust.active.recipes import Recipe, as_recipe
 from pycrust.active.rounds import Record, Round, Threat
 from pycrust.attacks.crafting import EPS, EPS_L2, UNIT
-from pycrust.attacks.inputs import Bounds, amount
-from pycrust.attacks.reader import Reader
+from pycrust.attacks.inputs import Bounds
 from pycrust.consolidation import EWC
+from pycrust.models.arguments import amount
 from pycrust.models.borrowing import borrowed, unwrap
+from pycrust.models.reader import Reader
 from pycrust.selection import checks
 from pycrust.selection.arrays import Ints, on_host
 from pycrust.selection.progress import Progress

@@ -11,9 +11,9 @@ from torch.nn import functional
 from pycrust.active.recipes import Recipe
 from pycrust.attacks.ascent import Pgd
 from pycrust.attacks.inputs import Bounds
-from pycrust.attacks.reader import Reader
 from pycrust.attacks.target import Target, attacking
 from pycrust.attacks.walk import Plan
+from pycrust.models.reader import Reader
 from pycrust.selection.arrays import Ints
 
 

@@ -9,19 +9,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pycrust.models.batches import LABEL_KEYS
+from pycrust.models.batches import BOOKKEEPING_KEYS, LABEL_KEYS
 from pycrust.models.samples import as_samples
 from pycrust.selection.arrays import Ints, on_host
 
-_NOT_INPUTS = (*LABEL_KEYS, "id", "idx", "index")
+_NOT_INPUTS = (*LABEL_KEYS, *BOOKKEEPING_KEYS)
 
 
 class Pool:
-    """An array or a tensor of inputs, a pair (x, y), or a Dataset or DataLoader of x or (x, y)."""
+    """An array or tensor of inputs, a pair (x, y), or a Dataset or DataLoader of x or (x, y)."""
 
     def __init__(self, pool: Any) -> None:
         if isinstance(pool, (tuple, list)) and len(pool) == 2 and hasattr(pool[0], "shape"):
             pool = pool[0] if np.shape(pool[0]) != np.shape(pool[1]) else torch.stack(list(pool))
+        if hasattr(pool, "to_numpy") or _is_nested(pool):  # a data frame, or lists
+            pool = on_host(pool, "pool")
         if isinstance(pool, (Tensor, np.ndarray)):
             if pool.ndim < 2:
                 raise ValueError(f"pool must have a row per sample, got shape {tuple(pool.shape)}")
@@ -56,6 +58,12 @@ class Pool:
         if (outside := rows[(rows < 0) | (rows >= len(self))]).size:
             raise ValueError(f"{name} must be from 0 to {len(self) - 1}, got {outside[0]}")
         return rows.astype(np.int64).reshape(-1)
+
+
+def _is_nested(pool: Any) -> bool:
+    """Whether `pool` is lists of numbers, and not a list of samples (x, y)."""
+    first = pool[0] if isinstance(pool, list) and pool else None
+    return isinstance(first, list) and all(map(np.isscalar, first))
 
 
 def _inputs(batch: Any) -> Tensor:

@@ -12,8 +12,8 @@ from torch import nn
 from pycrust.active import geometry, uncertainty
 from pycrust.active.pool import Pool
 from pycrust.active.survey import Survey
-from pycrust.attacks.reader import Reader
 from pycrust.models.borrowing import borrowed
+from pycrust.models.reader import Reader
 from pycrust.selection import checks
 from pycrust.selection.arrays import Ints
 from pycrust.selection.progress import Progress

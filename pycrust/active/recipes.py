@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from pycrust.attacks.evaluation import ROAL_ATTACKS, attack_names
-from pycrust.attacks.inputs import amount
+from pycrust.models.arguments import amount
 from pycrust.selection import checks
 from pycrust.training.loop import Optimiser
 

@@ -15,10 +15,10 @@ from pycrust.active.pool import Pool
 from pycrust.active.recipes import Recipe
 from pycrust.attacks.crafting import attacked
 from pycrust.attacks.inputs import Bounds
-from pycrust.attacks.reader import Reader
 from pycrust.attacks.target import Target, attacking
 from pycrust.attacks.walk import Plan
 from pycrust.consolidation import EWC
+from pycrust.models.reader import Reader
 from pycrust.selection.arrays import Ints
 from pycrust.selection.progress import Progress
 from pycrust.training.loop import Optimiser, Part, Trainer, draw

@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from pycrust import _core
 from pycrust.active.pool import Pool
-from pycrust.attacks.reader import Reader
+from pycrust.models.reader import Reader
 from pycrust.selection.arrays import Ints
 from pycrust.selection.progress import Progress
 from pycrust.selection.run import Run
@@ -84,7 +84,9 @@ class Survey:
                     poll(done)
         for column in columns:
             if (bad := column.reshape(len(rows), -1).sum(1).isnan().nonzero()).numel():
-                raise ValueError(f"the model's output holds NaN for sample {rows[int(bad[0])]}")
+                raise ValueError(
+                    f"the model's output holds NaN or infinity for sample {rows[int(bad[0])]}"
+                )
         return columns
 
 

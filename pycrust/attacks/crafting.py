@@ -10,11 +10,12 @@ from torch import Tensor, nn
 
 from pycrust.attacks.ascent import Fgsm, Jitter, Pgd, PgdL2
 from pycrust.attacks.boundary import Fab
-from pycrust.attacks.inputs import Bounds, amount, pairs
+from pycrust.attacks.inputs import Bounds, pairs
 from pycrust.attacks.momentum import Apgd, VniFgsm
-from pycrust.attacks.reader import Reader
 from pycrust.attacks.target import Target, attacking, misclassified
 from pycrust.attacks.walk import Plan, Walk
+from pycrust.models.arguments import amount
+from pycrust.models.reader import Reader
 from pycrust.selection import checks
 
 WALKS: dict[str, type[Walk]] = {

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from pycrust.attacks import crafting
-from pycrust.attacks.inputs import amount
-from pycrust.attacks.reader import Reader
 from pycrust.attacks.target import Target, attacking
 from pycrust.attacks.walk import Plan
+from pycrust.models.arguments import amount
+from pycrust.models.reader import Reader
 from pycrust.selection import checks
 from pycrust.selection.arrays import Bools
 from pycrust.selection.progress import Poll, Progress

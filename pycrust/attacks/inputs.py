@@ -3,38 +3,15 @@
 from __future__ import annotations
 
 import math
-import numbers
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from pycrust.selection.arrays import on_host
+from pycrust.models.arguments import as_tensor
 
 _ROUNDING = 1e-6  # how far outside its bounds, relative to their size, an input may lie
-
-
-def amount(value: object, name: str) -> float:
-    """A finite number that is not negative."""
-    if isinstance(value, Tensor) and value.ndim == 0:
-        value = value.item()
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise TypeError(f"{name} must be a number, got {value!r:.60}")
-    if not 0 <= float(value) < math.inf:
-        raise ValueError(f"{name} must be finite and at least 0, got {value}")
-    return float(value)
-
-
-def as_tensor(value: Any, name: str) -> Tensor:
-    """A tensor outside any graph. An array is copied only if torch cannot share it."""
-    if isinstance(value, Tensor):
-        return value.detach()
-    array = on_host(value, name)
-    if array.dtype.kind not in "biuf":
-        raise TypeError(f"{name} must be a tensor or an array of numbers, got {value!r:.60}")
-    return torch.from_numpy(np.require(array, requirements=["C", "W"]))
 
 
 def pairs(x: Any, y: Any) -> tuple[Tensor, Tensor]:

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pycrust.attacks.reader import Reader
 from pycrust.models.batches import class_numbers
 from pycrust.models.borrowing import borrowed
+from pycrust.models.reader import Reader
 from pycrust.selection import checks
 
 # From the logits, the points and their place among all rows, to one value a point.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
 from collections.abc import Mapping
 
 import torch
@@ -13,15 +12,6 @@ from pycrust.consolidation.terms import widened
 
 _VERSION = 1
 _PARTS = ("importance", "centre")
-
-
-def non_negative(value: object, name: str, most: float = math.inf) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise TypeError(f"{name} must be a number, got {value!r:.60}")
-    if not (0 <= float(value) <= most and math.isfinite(value)):
-        span = "finite and at least 0" if most == math.inf else f"from 0 to {most:g}"
-        raise ValueError(f"{name} must be {span}, got {value}")
-    return float(value)
 
 
 def corner(tensor: Tensor, like: Tensor) -> Tensor:

@@ -8,8 +8,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from pycrust.consolidation.anchor import Anchor, non_negative
+from pycrust.consolidation.anchor import Anchor
 from pycrust.consolidation.fisher import KINDS, fisher_diagonal
+from pycrust.models.arguments import amount
 from pycrust.models.borrowing import unwrap
 from pycrust.selection import checks
 from pycrust.training.loop import Part
@@ -44,9 +45,9 @@ class EWC(Part):
         decay: float = 1.0,
         kind: str = "empirical",
     ) -> None:
-        self.strength = non_negative(strength, "strength")
+        self.strength = amount(strength, "strength")
         self.mode = checks.one_of(mode, "mode", MODES)
-        self.decay = non_negative(decay, "decay", 1)
+        self.decay = amount(decay, "decay", 1)
         self.kind = checks.one_of(kind, "kind", KINDS)
         if self.decay != 1 and mode != "online":
             raise ValueError(f'decay is for mode="online", got decay={decay} with mode="{mode}"')

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from pycrust.consolidation.batched import Plan, Sums
 from pycrust.consolidation.graph import PROBE_SAMPLES, Surveyor, walk
-from pycrust.consolidation.reading import Reader, Take, windows
+from pycrust.consolidation.reading import RowReader, Take, windows
 from pycrust.consolidation.terms import Node, operation, widened
 from pycrust.models.batches import class_numbers
 from pycrust.models.borrowing import borrowed
@@ -70,7 +70,7 @@ def fisher_diagonal(
     with torch.inference_mode(False), borrowed(model, seed=seed) as network, stage as poll:
         parameters = _parameters(network, frozen)
         sums = {p: torch.zeros_like(widened(p.detach())) for p in parameters.values()}
-        squares = _Squares(Reader(network, head), sums, kind, seed)
+        squares = _Squares(RowReader(network, head), sums, kind, seed)
         with _differentiable(network, sums):
             for count, take in windows(network, samples):
                 squares.add(count, take)
@@ -136,7 +136,7 @@ def _drop_caches(network: nn.Module) -> None:
 class _Squares:
     """Adds each sample's squared gradients to `sums`, as many samples at once as is exact."""
 
-    def __init__(self, reader: Reader, sums: Sums, kind: str, seed: int) -> None:
+    def __init__(self, reader: RowReader, sums: Sums, kind: str, seed: int) -> None:
         self._read, self._sums, self._kind = reader, sums, kind
         self._random, self._surveyor = np.random.default_rng(seed), Surveyor()
         self._step = PROBE_SAMPLES

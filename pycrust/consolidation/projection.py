@@ -11,10 +11,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pycrust.consolidation.anchor import check_version, entries, non_negative
-from pycrust.consolidation.reading import with_two_classes
+from pycrust.consolidation.anchor import check_version, entries
 from pycrust.consolidation.terms import widened
+from pycrust.models.arguments import amount
 from pycrust.models.batches import class_numbers
+from pycrust.models.head import with_two_classes
 from pycrust.selection import checks
 from pycrust.selection.arrays import Doubles
 from pycrust.training.classifier import Classifier, gather
@@ -124,7 +125,7 @@ class GEM(_Episodic):
         head: str | nn.Module | None = None,
     ) -> None:
         super().__init__(model, augment, head)
-        self.margin = non_negative(margin, "margin")
+        self.margin = amount(margin, "margin")
 
     def _batches(self) -> Iterator[Task]:
         return iter(self._tasks)

@@ -10,12 +10,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.utils.data import default_collate
 
 from pycrust.consolidation.terms import operation
 from pycrust.models.batches import Batch, batches, map_tensors
-from pycrust.models.head import Head, class_scores
+from pycrust.models.channels import Arrange, Channels
+from pycrust.models.head import Head, class_scores, with_two_classes
 from pycrust.models.samples import Samples, as_is
 
 Take = Callable[[Sequence[int]], Batch]  # a new batch of some rows of a larger one
@@ -50,23 +50,17 @@ def _collated(model: nn.Module, items: Any, collate: Any, rows: Sequence[int]) -
     return batch
 
 
-class Reader:
+class RowReader:
     """Gives the (b, C) logits of `model`; a single logit z is read as the two classes (0, z)."""
 
     def __init__(self, model: nn.Module, head: str | nn.Module | None) -> None:
         self._model = model
         self._head = None if head is None else Head(model, head)
-        self._channels_last = any(isinstance(module, nn.Conv2d) for module in model.modules())
+        self._channels = Channels(last=any(isinstance(m, nn.Conv2d) for m in model.modules()))
 
     def __call__(self, take: Take, rows: Sequence[int]) -> tuple[Tensor, Tensor]:
         """The logits of `rows`, and their labels as collated."""
-        if self._channels_last:
-            # Much the faster layout for convolutions and pooling, but `view` may refuse it.
-            try:
-                return self._read(lambda: _with_channels_last(take(rows)))
-            except RuntimeError:
-                self._channels_last = False
-        return self._read(lambda: take(rows))
+        return self._channels.run(lambda copy: self._read(lambda: _arranged(take(rows), copy)))
 
     def _read(self, make: Callable[[], Batch]) -> tuple[Tensor, Tensor]:
         batch = make()
@@ -82,18 +76,11 @@ class Reader:
         return self._read(make)
 
 
-def _with_channels_last(batch: Batch) -> Batch:
-    def convert(x: Tensor) -> Tensor:
-        if x.ndim != 4 or not x.is_floating_point():
-            return x
-        # Not `contiguous`, which leaves the strides of a single channel ambiguous.
-        return torch.empty_like(x, memory_format=torch.channels_last).copy_(x)
+def _arranged(batch: Batch, copy: Arrange) -> Batch:
+    def images(x: Tensor) -> Tensor:
+        return copy(x) if x.ndim == 4 and x.is_floating_point() else x
 
-    return Batch(map_tensors(convert, batch.args), map_tensors(convert, batch.kwargs), batch.labels)
-
-
-def with_two_classes(logits: Tensor) -> Tensor:
-    return functional.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
+    return Batch(map_tensors(images, batch.args), map_tensors(images, batch.kwargs), batch.labels)
 
 
 def _is_probability(scores: Tensor) -> bool:

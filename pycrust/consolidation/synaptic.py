@@ -7,8 +7,9 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from pycrust.consolidation.anchor import Anchor, corner, entries, grown, non_negative
+from pycrust.consolidation.anchor import Anchor, corner, entries, grown
 from pycrust.consolidation.terms import widened
+from pycrust.models.arguments import amount
 from pycrust.models.borrowing import unwrap
 from pycrust.training.loop import Part
 
@@ -28,8 +29,8 @@ class SynapticIntelligence(Part):
     """
 
     def __init__(self, model: nn.Module, strength: float = 0.1, *, damping: float = 0.1) -> None:
-        self.strength = non_negative(strength, "strength")
-        self.damping = non_negative(damping, "damping")
+        self.strength = amount(strength, "strength")
+        self.damping = amount(damping, "damping")
         if not damping:
             raise ValueError(f"damping must be above 0, got {damping}")
         self._anchor = Anchor(unwrap(model))

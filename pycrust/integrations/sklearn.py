@@ -18,6 +18,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pycrust import select
 from pycrust.selection import checks
+from pycrust.selection.arrays import as_rows, is_tensor, on_host
+from pycrust.selection.run import Run
 from pycrust.selection.weighting import sample_weights
 
 _DTYPES = [np.float64, np.float32]
@@ -56,7 +58,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, 
         self.memory_limit = memory_limit
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> KMedoids:
-        X = validate_data(self, X, dtype=_DTYPES)
+        X = self._validated(X, reset=True)
         weights = sample_weights(sample_weight, len(X))
         rows = np.arange(len(X)) if weights is None else np.flatnonzero(weights)
         if checks.integer(self.n_clusters, "n_clusters", 1) > len(rows):
@@ -89,7 +91,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, 
         X = self._checked(X)
         if self.metric == "precomputed":
             return np.asarray(X[:, self.medoid_indices_])
-        distances = pairwise_distances(*self._centred(X), metric=self.metric)
+        distances = pairwise_distances(*self._comparable(X), metric=self.metric)
         return np.asarray(distances, X.dtype)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -106,14 +108,28 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, 
 
     def _checked(self, X: Any) -> NDArray[Any]:
         check_is_fitted(self)
-        return np.asarray(validate_data(self, X, dtype=_DTYPES, reset=False))
+        return self._validated(X, reset=False)
+
+    def _validated(self, X: Any, *, reset: bool) -> NDArray[Any]:
+        X = on_host(X, "X") if is_tensor(X) else X
+        rows = np.asarray(
+            validate_data(self, X, dtype=_DTYPES, ensure_all_finite=False, reset=reset)
+        )
+        as_rows(
+            rows, "X", Run.of(threads=self.threads)
+        )  # unlike scikit-learn, it names a NaN's row
+        return rows
 
     def _nearest(self, X: NDArray[Any]) -> NDArray[np.intp]:
         if self.metric == "precomputed":
             return np.asarray(X[:, self.medoid_indices_].argmin(1))
-        return np.asarray(pairwise_distances_argmin(*self._centred(X), metric=self.metric))
+        return np.asarray(pairwise_distances_argmin(*self._comparable(X), metric=self.metric))
 
-    def _centred(self, X: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-        """X and the medoids, near the origin, since the Gram form cancels on large offsets."""
-        origin = 0 if self.metric == "cosine" else self.cluster_centers_[0]
-        return X - origin, self.cluster_centers_ - origin
+    def _comparable(self, X: NDArray[Any]) -> list[NDArray[Any]]:
+        """X and the medoids, in a form in which scikit-learn measures as the engine does."""
+        both = X, self.cluster_centers_
+        if self.metric == "cosine":  # zero vectors get a direction of their own
+            return [np.column_stack([rows, ~rows.any(1)]) for rows in both]
+        return [
+            rows - self.cluster_centers_[0] for rows in both
+        ]  # the Gram form cancels on offsets

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from torch import Tensor, nn
 from pycrust.models.samples import Samples
 
 LABEL_KEYS = ("labels", "label", "targets", "target", "y")
-_BOOKKEEPING_KEYS = ("id", "idx", "index")
+BOOKKEEPING_KEYS = ("id", "idx", "index")
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,35 @@ class Batch:
     kwargs: dict[str, Any]
     labels: Tensor
 
+    @classmethod
+    def of(cls, x: Tensor) -> Batch:
+        """One input without labels, for which it stands in by its length."""
+        return cls((x,), {}, x)
+
     def run(self, model: nn.Module) -> Any:
-        return model(*self.args, **self.kwargs)
+        try:
+            return model(*self.args, **self.kwargs)
+        except RuntimeError as error:
+            # Never converted here: whole numbers may be tokens, or pixels on an unknown scale.
+            x = self.args[0] if len(self.args) == 1 else None
+            if isinstance(x, Tensor) and not x.is_floating_point() and "type" in str(error):
+                raise TypeError(
+                    f"the model does not take inputs of {x.dtype}; convert them as for training, "
+                    f"such as by x / 255 ({error})"
+                ) from error
+            raise
+
+
+def placed(x: Tensor, like: Tensor) -> Tensor:
+    """`x` on the device of `like` and, if it is floating, in its precision."""
+    dtype = like.dtype if x.is_floating_point() else x.dtype
+    # Only a copy towards an accelerator may be left unfinished.
+    return x.to(like.device, dtype, non_blocking=like.is_cuda)
+
+
+def first_weight(model: nn.Module, default: Tensor) -> Tensor:
+    """A tensor with the model's device and precision."""
+    return next((p for p in model.parameters() if p.is_floating_point()), default)
 
 
 def batches(model: nn.Module, samples: Samples) -> Iterator[Batch]:
@@ -35,13 +63,7 @@ def batches(model: nn.Module, samples: Samples) -> Iterator[Batch]:
     `model` is the unwrapped one, since its signature decides what it is given.
     """
     signature = _Signature.of(model)
-    like = next((p for p in model.parameters() if p.is_floating_point()), torch.empty(0))
-
-    def place(tensor: Tensor) -> Tensor:
-        dtype = like.dtype if tensor.is_floating_point() else tensor.dtype
-        # Only a copy towards an accelerator may be left unfinished.
-        return tensor.to(like.device, dtype, non_blocking=like.is_cuda)
-
+    place = partial(placed, like=first_weight(model, torch.empty(0)))
     for collated in samples:
         args, kwargs, labels = _split(collated, signature)
         if not isinstance(labels, Tensor) or labels.ndim == 0:
@@ -120,7 +142,7 @@ class _Signature:
             key: value
             for key, value in inputs.items()
             if key in self.names
-            or (self.takes_any_keyword and torch.is_tensor(value) and key not in _BOOKKEEPING_KEYS)
+            or (self.takes_any_keyword and torch.is_tensor(value) and key not in BOOKKEEPING_KEYS)
         }
 
 
@@ -130,9 +152,7 @@ def _split(batch: Any, signature: _Signature) -> tuple[tuple[Any, ...], dict[str
         inputs = {k: v for k, v in batch.items() if k != key or k in signature.required}
         if keywords := signature.keywords(inputs):
             return (), keywords, batch[key]
-        tensors = [
-            v for k, v in inputs.items() if torch.is_tensor(v) and k not in _BOOKKEEPING_KEYS
-        ]
+        tensors = [v for k, v in inputs.items() if torch.is_tensor(v) and k not in BOOKKEEPING_KEYS]
         whole = len(tensors) != 1 or signature.names[:1] == ("batch",)
         return (batch if whole else tensors[0],), {}, batch[key]
 

@@ -244,6 +244,11 @@ def class_scores(output: Any, rows: int) -> list[Tensor]:
     return [scores for part in output for scores in class_scores(part, rows)]
 
 
+def with_two_classes(logits: Tensor) -> Tensor:
+    """A single logit z as (0, z), whose softmax is (1 − σ(z), σ(z)). Others stay as they are."""
+    return functional.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
+
+
 def _explanations(calls: list[_Call], scores: list[Tensor]) -> Iterator[tuple[nn.Module, Reading]]:
     """For each of `scores`, the latest call that produced it."""
     for candidate in scores:

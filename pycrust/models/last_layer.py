@@ -7,12 +7,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from pycrust import Gradients, _core
 from pycrust.models.batches import batches, class_numbers
 from pycrust.models.borrowing import borrowed
-from pycrust.models.head import Head
+from pycrust.models.head import Head, with_two_classes
 from pycrust.models.samples import Samples, as_samples
 from pycrust.selection import checks
 from pycrust.selection.gradients import FORMS
@@ -61,8 +60,8 @@ def read_gradients(
         readings = _readings(head, samples, form, first_row)
         features, logits, labels = _stack(readings, samples.count, poll)
         weight = head.weight if form == "input" else None
-    if weight is not None and len(weight) == 1:
-        weight = functional.pad(weight, (0, 0, 1, 0))
+    if weight is not None:
+        weight = with_two_classes(weight.T).T
     if not _core.with_cuda:
         features, logits = features.cpu(), logits.cpu()
     try:
@@ -79,8 +78,7 @@ def _readings(head: Head, samples: Samples, form: str, row: int) -> Iterator[tup
             raise ValueError(
                 f'form="input" needs a linear head, got head={type(head.layers[0]).__name__}'
             )
-        if logits.shape[1] == 1:
-            logits = functional.pad(logits, (1, 0))  # softmax(0, z) is (1 − σ(z), σ(z))
+        logits = with_two_classes(logits)
         yield features, logits, class_numbers(batch.labels, logits.shape[1], first_row=row).cpu()
         row += len(logits)
 

@@ -11,6 +11,7 @@ import torch
 from torch.utils import data as torchdata
 from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset, TensorDataset
 
+from pycrust.models.arguments import as_tensor
 from pycrust.selection import checks
 
 DEFAULT_BATCH_SIZE = 128
@@ -52,10 +53,8 @@ class Pairs(Dataset[tuple[Any, Any]]):
 
     def __getitem__(self, index: Any) -> tuple[Any, Any]:
         def take(column: Any) -> torch.Tensor:
-            part = column[index]
-            if isinstance(part, torch.Tensor):
-                return part.detach()
-            return torch.from_numpy(np.array(part))
+            part = column[index]  # a view of an array is copied, since it may be changed in place
+            return as_tensor(part if torch.is_tensor(part) else np.array(part), "data")
 
         if isinstance(self.x, dict):
             return {key: take(column) for key, column in self.x.items()}, take(self.y)
@@ -157,6 +156,8 @@ def as_samples(data: Any, batch_size: int | None = None) -> Samples:
 
 def _is_pair(x: Any, y: Any) -> bool:
     """Tell (x, y) from a data set of two samples."""
+    if isinstance(x, list):  # of rows
+        return hasattr(y, "shape") or (isinstance(y, list) and all(map(np.isscalar, y)))
     return hasattr(x, "shape") or (isinstance(x, Mapping) and not isinstance(y, Mapping))
 
 
