@@ -62,10 +62,9 @@ def test_a_damaged_file_is_refused_by_name(saved, damage):
         pycrust.StreamSelector.load(saved)
 
 
-def test_another_version_and_a_missing_file_are_refused(saved, monkeypatch):
-    monkeypatch.setattr(storage, "_VERSION", "2")
+def test_another_version_and_a_missing_file_are_refused(saved):
     with pytest.raises(ValueError, match="format version 1, but this pycrust reads 2"):
-        pycrust.StreamSelector.load(saved)
+        storage.read(saved, storage._STREAM._replace(version="2"))
     with pytest.raises(FileNotFoundError, match="no such file"):
         pycrust.StreamSelector.load(saved.parent)
 
