@@ -18,7 +18,7 @@ from pycrust.continual.methods import METHODS
 from pycrust.continual.settings import Settings
 from pycrust.models.borrowing import borrowed
 from pycrust.models.samples import Pairs
-from pycrust.replay.views import joined_embedding
+from pycrust.replay.inputs import joined_embedding
 from pycrust.selection import checks
 from pycrust.selection.arrays import Ints
 from pycrust.selection.progress import Progress

@@ -17,7 +17,7 @@ from pycrust.data.datasets import splits
 from pycrust.data.datasets.files import Framing
 from pycrust.data.pictures import as_bytes
 from pycrust.data.samples import Array, Reading, listing
-from pycrust.replay.views import finite
+from pycrust.replay.inputs import finite
 from pycrust.selection.classes import encode
 from pycrust.selection.trust.ranks import places
 

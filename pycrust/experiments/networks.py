@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pycrust.data.embedding import load_timm as load_pretrained
+from pycrust.data.embedding import load_timm
 from pycrust.optional import require
 
 MOBILENET = "mobilenetv3_small_100.lamb_in1k"
@@ -37,10 +37,10 @@ class Contrast(nn.Module):
         return x.contiguous(memory_format=torch.channels_last)
 
 
-def small_cnn(channels: int, classes: int, widths: Sequence[int] = (16, 32, 64, 128)) -> nn.Module:
+def small_cnn(channels: int, classes: int) -> nn.Module:
     """Strided convolutions with BatchNorm, an average over positions, and a linear head."""
     layers: list[nn.Module] = [Contrast()]
-    for depth, width in enumerate(widths):
+    for depth, width in enumerate((16, 32, 64, 128)):
         side = 3 if depth else 5
         convolution = nn.Conv2d(channels, width, side, 2, side // 2, bias=False)
         layers += [convolution, nn.BatchNorm2d(width), nn.ReLU(inplace=True)]
@@ -52,7 +52,7 @@ def small_cnn(channels: int, classes: int, widths: Sequence[int] = (16, 32, 64, 
 def timm_classifier(name: str, classes: int, *, pretrained: bool = True) -> nn.Module:
     """A timm model with a new head. It is `pretrained` unless saved weights are about to follow."""
     if pretrained:
-        body = load_pretrained(name)
+        body = load_timm(name)
     else:
         body = require("timm", "images").create_model(name, num_classes=0)
     body.reset_classifier(classes)

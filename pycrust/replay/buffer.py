@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pycrust.replay import support, views
+from pycrust.replay.inputs import finite, joined_embedding
 from pycrust.selection import checks, classes
 from pycrust.selection.arrays import Doubles, Floats, Ints, is_tensor, on_host, vector
 from pycrust.selection.run import Run
@@ -60,7 +61,7 @@ class ReplayBuffer:
         ids = np.concatenate([self.ids, self.seen + np.arange(len(x))])
         inputs, labels = (_joined(self.x, x), _joined(self.y, y)) if len(self) else (x, y)
         codes = classes.encode(labels, len(ids))[1]
-        given = views.joined_embedding(embedding, self._embedding, inputs, len(self))
+        given = joined_embedding(embedding, self._embedding, inputs, len(self))
         spaces = views.views(on_host(inputs, "x") if given is None else given)
         space, vote = support.best_vote(spaces, codes, self._run)
         trust = support.judge(vote, support.passed(self.trust, len(ids)))
@@ -111,7 +112,7 @@ class ReplayBuffer:
         return buffer
 
     def _checked(self, x: Any, y: Any) -> tuple[Any, Any]:
-        values = views.finite(on_host(x, "x"), "x")
+        values = finite(on_host(x, "x"), "x")
         if values.ndim < 2 or 0 in values.shape[1:]:
             raise ValueError(f"x must have a row for each sample, got shape {values.shape}")
         labels = plain_labels(vector(y, "y", len(values)), len(values))
