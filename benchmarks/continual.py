@@ -23,15 +23,19 @@ TABLES = {
     "methods": ("mstar", f"-m {OTHERS} --noise 0.4 --seeds 3"),
     "cifar": ("cifar", f"{RIVALS} --labels worse_label"),
     "fashion": ("fashion", f"{RIVALS} --noise 0.4 --limit 5000"),
+    "photos": ("photos", "-m robust,random --noise 0,0.4 --limit 2500 --seeds 3"),
+    "longer": ("mstar", "-m crust --noise 0,0.4 --epochs 150"),
+    "longer-disjoint": ("mstar", "-m crust --noise 0.4 --epochs 150 --scenario disjoint"),
     "memory": ("mstar", "-m robust,crust,random --noise 0.4 --memory 50,100,400,800"),
     "paper": ("mstar", "-m robust,crust --noise 0.4 --preset paper"),
 }
+FILES = {"mstar": "mstar.npz", "photos": "cifar10.npz"}
 
 
 def source(name, data, scratch):
     """The .npz file of a data set, made in `scratch` where it has to be put together."""
-    if name == "mstar":
-        return data / "mstar.npz"
+    if name in FILES:
+        return data / FILES[name]
     path = scratch / f"{name}.npz"
     if name == "fashion":
         np.savez(path, **realdata.fashion_mnist())
