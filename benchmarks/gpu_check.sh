@@ -61,7 +61,8 @@ build() {
 print('-I' + sysconfig.get_path('include'))
 print('-I' + importlib.util.find_spec('torch').submodule_search_locations[0] + '/include')")
   local common=(-std=c++17 -O3 -DNDEBUG -I"$csrc" -I"$csrc/include" -c)
-  local cxx=("${CXX:-c++}" "${common[@]}" -fPIC -fvisibility=hidden -ffp-contract=off -fno-math-errno)
+  local cxx=("${CXX:-c++}" "${common[@]}" -fPIC -fvisibility=hidden -ffp-contract=off -fno-math-errno
+    -fno-trapping-math)
   compile() {
     "$@" -o objects/${#jobs[@]}.o &
     jobs+=($!)

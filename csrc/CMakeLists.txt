@@ -15,6 +15,7 @@ add_library(pycrust STATIC
   common/budgets.cpp
   common/invert.cpp
   common/swap.cpp
+  cpu/ballots.cpp
   cpu/central.cpp
   cpu/engine.cpp
   cpu/geometry.cpp
@@ -30,7 +31,7 @@ target_link_libraries(pycrust PUBLIC Threads::Threads)
 
 # Multiplications are fused only where the source says so, so that machines round alike.
 set(options -Wall -Wextra -ffp-contract=off -fno-math-errno)
-target_compile_options(pycrust PRIVATE ${options})
+target_compile_options(pycrust PRIVATE ${options} -fno-trapping-math)
 
 function(add_kernels name)
   add_library(kernels_${name} OBJECT cpu/kernels/kernels.cpp)

@@ -12,6 +12,8 @@ _Lists: TypeAlias = tuple[_Ints, _Ints]
 _Poll: TypeAlias = Callable[[int], None] | None
 
 with_cuda: bool
+SLOTS: int
+EMPTY: int
 
 class MemoryShortage(MemoryError): ...
 
@@ -80,6 +82,17 @@ class Engine:
         poll: _Poll,
         /,
     ) -> tuple[_Ints, _Floats]: ...
+
+class Ballots:
+    weights: _Floats
+    classes: NDArray[np.int32]
+    copies: NDArray[np.int8]
+    def __init__(
+        self, voters: _Ints, distances: _Floats, labels: NDArray[Any], threads: int, /
+    ) -> None: ...
+    def count(
+        self, own: _Floats, others: tuple[NDArray[Any], _Floats] | None = None, /
+    ) -> _Floats: ...
 
 class Gpu:
     def __init__(self, device: int, stream: int, allocate: Callable[[int], Any], /) -> None: ...

@@ -14,6 +14,7 @@ namespace py = pybind11;
 using namespace pycrust;
 using namespace pybind11::literals;
 
+void bind_ballots(py::module_& module);
 void bind_cuda(py::module_& module);
 
 namespace {
@@ -237,6 +238,7 @@ PYBIND11_MODULE(_core, m) {
   bind_views(m);
   bind_engine(m);
   bind_host(m);
+  bind_ballots(m);
 #if defined(PYCRUST_WITH_CUDA)
   bind_cuda(m);
   m.attr("with_cuda") = true;

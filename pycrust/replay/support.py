@@ -15,12 +15,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from pycrust import select
+from pycrust._core import SLOTS, Ballots
 from pycrust.replay.quotas import quotas
 from pycrust.selection.arrays import Bools, Doubles, Floats, Ints
 from pycrust.selection.run import Run
 from pycrust.selection.search import nearest, neighbours
 from pycrust.selection.space import as_space
-from pycrust.selection.trust.ballots import SLOTS, Choices, draw_up
+from pycrust.selection.trust.noise import Choices
 from pycrust.selection.trust.ranks import places
 
 _VOTERS = 16
@@ -60,10 +61,10 @@ def vote(rows: Floats, codes: Ints, run: Run) -> Vote:
         classes = np.tile(codes, (SLOTS, 1))
         return Vote(classes, np.zeros(classes.shape, np.float32), 0.0)
     found = neighbours(as_space(rows, "euclidean", "embedding", run), count, run)
-    ballots = draw_up(*found, codes)
+    ballots = Ballots(*found, codes, run.threads)
     strengths = np.ones(len(codes), np.float32)
     for number in range(_ROUNDS):
-        shares = ballots.count([(ballots.classes[0], strengths)])
+        shares = ballots.count(strengths)
         if not number:
             merit = _merit(shares, codes)
         support = shares[:SLOTS] / _levels(shares[0], codes).take(ballots.classes)

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import rankdata
 
-from pycrust.selection.trust.ballots import BLOCK, EMPTY, SLOTS, draw_up
+from pycrust._core import EMPTY, SLOTS, Ballots
 from pycrust.selection.trust.ranks import places, quantiles
 
 quick = settings(max_examples=25, deadline=None, derandomize=True)
@@ -13,7 +13,7 @@ quick = settings(max_examples=25, deadline=None, derandomize=True)
 
 @quick
 @given(
-    st.sampled_from([1, 7, BLOCK + 3]),
+    st.sampled_from([1, 7, 2051]),
     st.integers(1, 32),
     st.sampled_from([1, 2, 5, 60, 40_000]),
     st.integers(0, 99),
@@ -23,13 +23,12 @@ def test_ballots_match_a_count_by_hand(n, count, class_count, seed):
     indices = rng.integers(0, n, (n, count))
     distances = np.sort(rng.random((n, count), np.float32), axis=1)
     codes = rng.integers(0, class_count, n, np.int32)
-    ballots = draw_up(indices.copy(), distances, codes)
-    shares = ballots.count([(codes, np.ones(n, np.float32))])
+    ballots = Ballots(indices, distances, codes, 2)
+    shares = ballots.count(np.ones(n, np.float32))
 
-    weights = np.hstack(ballots.weights).T
     for i in {0, n // 2, n - 1}:
         totals = Counter()
-        for voter, weight in zip(indices[i], weights[i], strict=True):
+        for voter, weight in zip(indices[i], ballots.weights[i], strict=True):
             totals[codes[voter]] += float(weight)
         listed = [c for c in ballots.classes[:, i] if c != EMPTY]
         assert listed[0] == codes[i]
@@ -38,6 +37,18 @@ def test_ballots_match_a_count_by_hand(n, count, class_count, seed):
         rivals = sorted((w for c, w in totals.items() if c != codes[i]), reverse=True) + [0] * SLOTS
         expected = [totals[codes[i]], *rivals[: SLOTS - 1], sum(rivals[SLOTS - 1 :])]
         np.testing.assert_allclose(shares[:, i], expected, atol=1e-5)
+
+
+def test_weights_fall_from_the_second_neighbour_and_copies_have_none():
+    voters = np.array([[1, 2, 3, 4], [0, 2, 3, 4], [0, 1, 3, 4], [4, 2, 0, 1], [3, 2, 0, 1]])
+    places = np.float32([0, 0, 1, 3, 4])
+    ballots = Ballots(voters, abs(places[voters] - places[:, None]), np.array([0, 0, 1, 1, 2]), 1)
+    assert ballots.copies.tolist() == [1, 1, 0, 0, 0]
+    # Sample 0 is 3 from sample 3, at the very end of that one's reach.
+    np.testing.assert_allclose(ballots.weights[0], np.array([0, 1, 1 / 9, 0]) / (2 + 1 / 9), 1e-6)
+
+    shares = ballots.count(np.float32([1, 1, 0.5, 1, 1]), (np.zeros(5, int), np.full(5, 0.25)))
+    np.testing.assert_allclose(shares[:2, 0], np.array([0.25 * 10, 5.5]) / 19, 1e-6)
 
 
 @quick

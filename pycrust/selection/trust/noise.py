@@ -9,9 +9,13 @@ well. It is set so that a unanimous vote is all but certain; what still disagree
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
+from pycrust._core import EMPTY, SLOTS
 from pycrust.selection.arrays import Floats
-from pycrust.selection.trust.ballots import EMPTY, SLOTS, Choices
+from pycrust.selection.classes import encode
+
+Choices = NDArray[np.int32]  # class codes, as ballots hold them
 
 _UNANIMOUS_ODDS = 400  # on a class that has every vote, against all the others together
 _STEPS = 2  # of EM, for each new count of the votes
@@ -35,7 +39,7 @@ class NoiseModel:
         filled, given = classes != EMPTY, classes[0]
         # Empty slots have no probability, so they may stand for any pair.
         true = np.where(filled, classes, given).astype(np.int64)
-        pairs, where = np.unique(true * class_count + given, return_inverse=True)
+        pairs, where = encode((true * class_count + given).ravel(), true.size)
         self._pair = where.reshape(true.shape)
         self._pair_true, pair_given = np.divmod(pairs, class_count)
         self._pair_right = self._pair_true == pair_given

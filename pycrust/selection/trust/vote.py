@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pycrust._core import EMPTY, SLOTS, Ballots
 from pycrust.selection.arrays import Doubles, Floats, Ints
+from pycrust.selection.classes import encode
 from pycrust.selection.run import Run
 from pycrust.selection.search import neighbours
 from pycrust.selection.space import Space
-from pycrust.selection.trust.ballots import EMPTY, SLOTS, Ballots, Choices, draw_up
-from pycrust.selection.trust.noise import NoiseModel
+from pycrust.selection.trust.noise import Choices, NoiseModel
 
 VOTERS = 32
 _ROUNDS = 6
@@ -42,7 +43,7 @@ def vote(space: Space, codes: Ints, run: Run) -> Verdict:
     run = run.holding(len(codes) * _RESULT_BYTES)
     trust, rivals, merit = np.ones(len(codes)), codes.copy(), 1.0
     for rows in _parts(len(codes), run):
-        present, given = np.unique(codes[rows], return_inverse=True)
+        present, given = encode(codes[rows], len(rows))
         if len(present) > 1:
             ballots = _call_voters(space.take(rows), given, run)
             trust[rows], rival, merit = _deliberate(ballots, len(present))
@@ -77,7 +78,7 @@ def _call_voters(space: Space, given: Ints, run: Run) -> Ballots:
     indices, distances = neighbours(space, count, run)
     if space.metric in ("sqeuclidean", "cosine"):  # both are squared lengths
         np.sqrt(np.maximum(distances, 0, out=distances), out=distances)
-    return draw_up(indices, distances, given)
+    return Ballots(indices, distances, given, run.threads)
 
 
 def _deliberate(ballots: Ballots, class_count: int) -> tuple[Doubles, Choices, float]:
@@ -90,14 +91,14 @@ def _deliberate(ballots: Ballots, class_count: int) -> tuple[Doubles, Choices, f
     given = ballots.classes[0]
     samples = np.arange(len(given))
     model = NoiseModel(ballots.classes, class_count)
-    shares = ballots.count([(given, np.ones(len(given), np.float32))])
+    shares = ballots.count(np.ones(len(given), np.float32))
     merit = _merit(shares, given)
     for rounds_left in reversed(range(_ROUNDS)):
         posterior = model.fit(shares)
         slot = 1 + posterior[1:SLOTS].argmax(0)
         rival = ballots.classes[slot, samples]
         if rounds_left:
-            shares = ballots.count([(given, posterior[0]), (rival, posterior[slot, samples])])
+            shares = ballots.count(posterior[0], (rival, posterior[slot, samples]))
 
     # As a ratio in float64, so that samples near 1 keep their order.
     trust = posterior[0] / (posterior[0] + posterior[1:].sum(0, dtype=np.float64))
