@@ -79,6 +79,14 @@ class Scratch {
     return static_cast<T*>(take_bytes(count * sizeof(T)));
   }
 
+  // With every byte set to `byte`.
+  template <class T>
+  T* filled(int64_t count, int byte) {
+    T* device = take<T>(count);
+    if (count > 0) check(cudaMemsetAsync(device, byte, count * sizeof(T), call_.stream()));
+    return device;
+  }
+
   // Null stays null. CUDA has read pageable host memory by the time that this returns.
   template <class T>
   T* upload(const T* host, int64_t count) {

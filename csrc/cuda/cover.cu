@@ -5,234 +5,290 @@
 #include <numeric>
 #include <stdexcept>
 
+#include "distances.cuh"
 #include "operations.h"
 #include "rounds.cuh"
+#include "stored.cuh"
 
 namespace pycrust::cuda {
 namespace {
 
-// How one group is laid out. None of it changes a gain, and so none of it changes a pick.
-struct Plan {
-  Group group;
-  int32_t parts = 0;  // the most, over its blocks, of each of these three
-  int32_t tiles = 0;
-  int32_t candidates = 0;
-  int64_t pairs = 0;
-  bool stored = false;
+constexpr int64_t kGrid = 1056;  // thread blocks that fill a large GPU a few times over
 
-  // Its share of a grid that fills a large GPU twice over, among that many groups.
-  int64_t evaluators(int64_t groups) const {
-    constexpr int64_t kGrid = 528;
-    const int64_t most_pieces = group.tracks * divide_up(group.width, kTile) * parts;
-    return std::min(most_pieces, std::max<int64_t>(parts, kGrid / groups));
+// How the groups and their blocks are numbered on the device.
+struct Layout {
+  explicit Layout(const Cover& problem) {
+    for (int32_t g = 0; g < problem.groups; ++g) add_group(problem, g);
   }
-  int64_t bytes() const {
-    const int64_t track = sizeof(Track) + sizeof(Leader) + sizeof(Order) +
-                          group.width * (sizeof(int32_t) + parts * sizeof(double));
-    const int64_t strips = (group.end_block - group.first_block) * divide_up(candidates, kTile);
-    return sizeof(Group) + sizeof(int32_t) + (tiles + evaluators(1)) * sizeof(Task) +
-           group.tracks * track + (stored ? pairs * sizeof(float) + strips * sizeof(Task) : 0);
+
+  std::vector<Group> groups;
+  std::vector<Block> blocks;
+  std::vector<Progress> progress;
+  int32_t strips = 0;
+  int32_t picks = 0;
+
+ private:
+  void add_group(const Cover& problem, int32_t g) {
+    Group& group = groups.emplace_back();
+    group.first_block = problem.first_block[g];
+    group.end_block = problem.first_block[g + 1];
+    group.first_strip = strips;
+    int64_t all_candidates = 0;
+    Phase phase = Phase::stalled;
+    blocks.resize(group.end_block);
+    for (int32_t block = group.first_block; block < group.end_block; ++block) {
+      const Span candidates = problem.blocks.candidates[block],
+                 samples = problem.blocks.samples[block];
+      blocks[block] = {g, strips};
+      strips += divide_up(candidates.size, kTile);
+      if (candidates.size == 0 || problem.budgets[g] == 0) continue;
+      if (samples.size == 0) throw std::invalid_argument("a block has candidates but no samples");
+      all_candidates += candidates.size;
+      group.most_samples = std::max<int64_t>(group.most_samples, samples.size);
+      if (std::isinf(problem.distances[samples[0]])) phase = Phase::opening;
+    }
+    if (problem.budgets[g] > all_candidates) {
+      throw std::invalid_argument("a budget exceeds its group's candidates");
+    }
+    group.end_strip = strips;
+    group.pickers = std::min(divide_up(group.most_samples, kTile), kGrid);
+    group.first_pick = picks;
+    picks += group.budget = problem.budgets[g];
+    progress.push_back({phase});
   }
 };
 
-Plan plan_group(const Cover& problem, int64_t g, int64_t first_pick, int64_t spare_bytes) {
-  Plan plan{};
-  Group& group = plan.group;
-  group.first_block = problem.first_block[g];
-  group.end_block = problem.first_block[g + 1];
-  group.budget = problem.budgets[g];
-  group.first_pick = first_pick;
-  int64_t all_candidates = 0;
-  for (int64_t block = group.first_block; block < group.end_block; ++block) {
-    const Span candidates = problem.blocks.candidates[block],
-               samples = problem.blocks.samples[block];
-    if (candidates.size == 0) continue;
-    if (samples.size == 0) throw std::invalid_argument("a block has candidates but no samples");
-    all_candidates += candidates.size;
-    plan.candidates = std::max<int64_t>(plan.candidates, candidates.size);
-    plan.tiles = std::max<int64_t>(plan.tiles, divide_up(samples.size, kTile));
-    plan.parts = std::max(plan.parts, parts_of(samples.size));
-    plan.pairs += candidates.size * samples.size;
-    group.opening = std::isinf(problem.distances[samples[0]]);
-  }
-  if (problem.budgets[g] > all_candidates) {
-    throw std::invalid_argument("a budget exceeds its group's candidates");
+// What a group adds to its wave. Whether it stores its distances changes no gain, and so no pick.
+struct Plan {
+  Plan(const Blocks& blocks, const Layout& layout, int32_t g, int64_t room) : number(g) {
+    const Group& group = layout.groups[g];
+    bytes = sizeof number + (group.pickers + group.end_strip - group.first_strip) * sizeof(Task);
+    int64_t storage = 0;
+    for (int32_t block = group.first_block; block < group.end_block; ++block) {
+      const int64_t samples = blocks.samples[block].size;
+      storage += samples * blocks.candidates[block].size * sizeof(float) +
+                 divide_up(samples, kTile) * sizeof(Task);
+    }
+    stored = group.budget > 1 && bytes + storage <= room;
+    if (stored) bytes += storage;
   }
 
-  constexpr int32_t kMostTracks = 8;
-  const int32_t blocks = group.end_block - group.first_block;
-  group.tracks = std::min(blocks, kMostTracks);
-  group.width = std::min(plan.candidates, kMostListThreads);
-  plan.stored = group.budget > 1;
-  if (plan.bytes() > spare_bytes) plan.stored = false;
-  if (plan.bytes() > spare_bytes) group.width = std::min(group.width, kTile);
-  return plan;
-}
+  int32_t number;
+  int64_t bytes;
+  bool stored;
+};
 
 // Groups that take their rounds together. Either all of them store their distances or none does.
 class Wave {
  public:
-  Wave(Call& call, const Rounds& shared, const Plan* first, const Plan* end)
-      : call_(call), scratch_(call), rounds_(shared) {
-    std::vector<Track> tracks;
-    std::vector<Task> picking, evaluating;
-    int64_t listed = 0, partials = 0;
-    for (const Plan* plan = first; plan != end; ++plan) {
-      const int32_t g = groups_.size();
-      Group& group = groups_.emplace_back(plan->group);
-      group.first_track = tracks.size();
-      add_tasks(picking, g, plan->tiles);
-      group.evaluators = plan->evaluators(end - first);
-      add_tasks(evaluating, g, group.evaluators);
-      for (int32_t track = 0; track < group.tracks; ++track) {
-        tracks.push_back({g, listed, partials});
-        listed += group.width;
-        partials += group.width * plan->parts;
-      }
-      most_tiles_ = std::max<int64_t>(most_tiles_, plan->tiles);
-      const int64_t warps = divide_up(std::min(plan->candidates, kMostListThreads), kWarp);
-      list_threads_ = std::max<int>(list_threads_, warps * kWarp);
-    }
-    rounds_.groups = scratch_.upload(groups_);
-    rounds_.made = scratch_.upload(std::vector<int32_t>(groups_.size(), 0));
-    rounds_.tracks = scratch_.upload(tracks);
-    rounds_.leaders = scratch_.upload(std::vector<Leader>(tracks.size(), {Rank::nobody(), -1}));
-    rounds_.orders = scratch_.upload(std::vector<Order>(tracks.size(), {0, 0}));
-    rounds_.listed = scratch_.take<int32_t>(listed);
-    rounds_.partials = scratch_.take<double>(partials);
-    tracks_ = tracks.size();
-    picking_ = {scratch_.upload(picking), static_cast<int64_t>(picking.size())};
-    evaluating_ = {scratch_.upload(evaluating), static_cast<int64_t>(evaluating.size())};
+  Wave(Call& call, const Space& space, const Blocks& blocks, const Layout& layout, Rounds& rounds,
+       std::vector<int32_t> numbers, int64_t& picks_made)
+      : call_(call),
+        scratch_(call),
+        space_(space),
+        blocks_(blocks),
+        layout_(layout),
+        rounds_(rounds),
+        numbers_(std::move(numbers)),
+        picks_made_(picks_made) {
+    std::vector<Task> pickers;
+    for (const int32_t g : numbers_) add_tasks(pickers, g, layout.groups[g].pickers);
+    Sweep sweep(space, blocks.candidates, blocks.samples);
+    for_each_block([&](int32_t block) {
+      sweep.add(block);
+      most_strips_ = std::max(most_strips_, divide_up(blocks.candidates[block].size, kTile));
+    });
+    strips_ = sweep.size();
+    slices_ = sweep.slices(scratch_);
+    pickers_ = scratch_.upload(pickers);
+    picker_count_ = pickers.size();
+    device_numbers_ = scratch_.upload(numbers_);
   }
 
   // Works out every distance once.
-  Stored keep_distances(const Space& space, const Blocks& blocks, const Points& points,
-                        int64_t picks_before) {
-    Sweep sweep(space, blocks.candidates, blocks.samples);
-    const int32_t first_block = groups_.front().first_block;
-    std::vector<int64_t> offsets(groups_.back().end_block - first_block);
+  Stored keep_distances(const Points& points) {
+    Sweep sweep(space_, blocks_.samples, blocks_.candidates);
+    std::vector<int64_t> offsets(layout_.groups[numbers_.back()].end_block);
     int64_t pairs = 0;
-    bool symmetric = space.metric != Metric::precomputed;
-    for (const Group& group : groups_) {
-      for (int32_t block = group.first_block; block < group.end_block; ++block) {
-        sweep.add(block);
-        offsets[block - first_block] = pairs;
-        const Span rows = blocks.candidates[block], cols = blocks.samples[block];
-        pairs += rows.size * cols.size;
-        symmetric = symmetric && std::equal(rows.begin(), rows.end(), cols.begin(), cols.end());
-      }
-    }
-    const Stored stored{scratch_.take<float>(pairs), scratch_.upload(offsets), first_block};
+    bool symmetric = space_.metric != Metric::precomputed;
+    for_each_block([&](int32_t block) {
+      sweep.add(block);
+      offsets[block] = pairs;
+      const Span rows = blocks_.samples[block], cols = blocks_.candidates[block];
+      pairs += rows.size * cols.size;
+      symmetric = symmetric && std::equal(rows.begin(), rows.end(), cols.begin(), cols.end());
+    });
+    const Stored stored{scratch_.take<float>(pairs), scratch_.upload(offsets), symmetric, true};
     for (const Slice& slice : sweep.slices(scratch_)) {
       // Few long thread blocks would leave much of the GPU idle while the last of them finish.
-      constexpr int64_t kEnoughBlocks = 4096;
-      const int32_t shares = std::min(divide_up(kEnoughBlocks, slice.count), most_tiles_);
-      with_distances(points, RowsAre::candidates, [&](auto source) {
+      const int32_t shares = std::min(divide_up(8 * kGrid, slice.count), most_strips_);
+      with_distances(points, RowsAre::samples, [&](auto source) {
         call_.launch(store<decltype(source)>, slice.count * shares, kTileThreads, source,
-                     rounds_.candidates, rounds_.samples, slice, shares, symmetric, stored);
+                     rounds_.samples, rounds_.candidates, slice, shares, stored);
       });
-      call_.poll(picks_before);
+      call_.poll(picks_made_);
     }
     return stored;
   }
 
   // Launches rounds in batches, looking at the progress only between them, until all the picks
-  // are made. Returns the number of picks so far.
+  // are made. The rows of `distances` are samples.
   template <class Distances>
-  int64_t run(const Distances& distances, int64_t picks_before) {
+  void run(const Distances& distances) {
     using Clock = std::chrono::steady_clock;
-    constexpr auto kBatchTime = std::chrono::milliseconds(20);
-    constexpr int64_t kSpareRounds = 8;  // a round after the last pick costs only its launches
-    for (int64_t batch = 2;;) {
+    constexpr auto kBatchTime = std::chrono::milliseconds(10);
+    const int64_t picks_before = picks_made_;
+    Standing now = standing(layout_.progress);
+    if (now.opening) {
+      survey_all<Phase::opening>(distances);
+      pick_once(distances);
+    }
+    for (int64_t batch = 4; now.most_left > 0;) {
+      if (now.opening || now.stalled) {
+        call_.launch(rescale, numbers_.size(), 1024, rounds_, device_numbers_);
+        survey_all<Phase::rescaled>(distances);
+      }
       const auto start = Clock::now();
-      for (int64_t round = 0; round < batch; ++round) {
-        call_.launch(shortlist, tracks_, list_threads_, rounds_);
-        call_.launch(pick<Distances>, picking_.count, kTileThreads, distances, rounds_,
-                     picking_.tasks);
-        call_.launch(evaluate<Distances>, evaluating_.count, kTileThreads, distances, rounds_,
-                     evaluating_.tasks);
+      for (int64_t round = 0; round < std::min(batch, now.most_left); ++round) {
+        pick_once(distances);
+        update_gains(distances);
       }
-      const std::vector<int32_t> made = call_.download(rounds_.made, groups_.size());
-      const int64_t picks = std::accumulate(made.begin(), made.end(), picks_before);
-      int32_t most_left = 0;
-      for (size_t g = 0; g < made.size(); ++g) {
-        most_left = std::max(most_left, groups_[g].budget - made[g]);
-      }
-      call_.poll(picks);
-      if (most_left == 0) return picks;
-      batch = Clock::now() - start < kBatchTime ? 2 * batch : (batch + 1) / 2;
-      batch = std::min(batch, most_left + kSpareRounds);
+      now = standing(call_.download(rounds_.progress, numbers_.back() + 1));
+      call_.poll(picks_made_ = picks_before + now.made);
+      batch = Clock::now() - start < kBatchTime ? 4 * batch : (batch + 1) / 2;
+      batch = std::min(batch, now.most_left);
     }
   }
 
  private:
-  struct Grid {
-    const Task* tasks = nullptr;
-    int64_t count = 0;
+  struct Standing {
+    int64_t made = 0, most_left = 0;
+    bool opening = false, stalled = false;
   };
+
+  Standing standing(const std::vector<Progress>& progress) const {
+    Standing all;
+    for (const int32_t g : numbers_) {
+      all.made += progress[g].made;
+      all.most_left = std::max<int64_t>(all.most_left, layout_.groups[g].budget - progress[g].made);
+      all.opening |= progress[g].phase == Phase::opening;
+      all.stalled |= progress[g].phase == Phase::stalled;
+    }
+    return all;
+  }
+
+  template <class Visit>
+  void for_each_block(Visit visit) const {
+    for (const int32_t g : numbers_) {
+      const Group& group = layout_.groups[g];
+      for (int32_t block = group.first_block; block < group.end_block; ++block) visit(block);
+    }
+  }
+
+  template <Phase When, class Distances>
+  void survey_all(const Distances& distances) {
+    for (const Slice& slice : slices_) {
+      call_.launch(survey<Distances, When>, slice.count, kTileThreads, distances, rounds_, slice);
+      call_.poll(picks_made_);
+    }
+  }
+
+  template <class Distances>
+  void pick_once(const Distances& distances) {
+    ++rounds_.round;
+    call_.launch(pick<Distances>, picker_count_, kTileThreads, distances.turned(), rounds_,
+                 pickers_);
+    std::swap(rounds_.progress, rounds_.next_progress);
+  }
+
+  // In a very large block, an early round is long enough to need cutting up for Ctrl-C.
+  template <class Distances>
+  void update_gains(const Distances& distances) {
+    const int32_t grid = std::min(strips_, kGrid), parts = divide_up(most_strips_, 2 * kGrid);
+    for (int32_t part = 0; part < parts; ++part) {
+      if (part > 0) call_.poll(picks_made_);
+      call_.launch(update<Distances>, grid, kTileThreads, distances, rounds_, part * grid,
+                   parts * grid);
+    }
+  }
 
   Call& call_;
   Scratch scratch_;
-  Rounds rounds_;
-  std::vector<Group> groups_;
-  int64_t tracks_ = 0;
-  int64_t most_tiles_ = 0;
-  int list_threads_ = 0;
-  Grid picking_, evaluating_;
+  const Space& space_;
+  const Blocks& blocks_;
+  const Layout& layout_;
+  Rounds& rounds_;
+  const std::vector<int32_t> numbers_;  // of its groups, ascending
+  int64_t& picks_made_;
+  const int32_t* device_numbers_ = nullptr;
+  std::vector<Slice> slices_;  // of candidates
+  const Task* pickers_ = nullptr;
+  int64_t picker_count_ = 0;
+  int64_t strips_ = 0;
+  int64_t most_strips_ = 0;  // in one block
 };
 
 // The state that all waves share.
-Rounds start_rounds(Scratch& scratch, const DevicePairs& pairs, const Cover& problem, int64_t n,
-                    int64_t picks) {
-  const Lists& candidates = problem.blocks.candidates;
-  std::vector<Rank> tops(candidates.count, Rank::nobody());
-  for (int32_t block = 0; block < candidates.count; ++block) {
-    if (candidates[block].size == 0) continue;
-    tops[block] = {kUnknown, static_cast<int32_t>(candidates[block][0]), block};
-  }
-  Rounds rounds{};
-  rounds.candidates = pairs.candidates;
-  rounds.samples = pairs.samples;
-  rounds.weights = scratch.upload(problem.weights, n);
-  rounds.distances = scratch.upload(problem.distances, n);
-  rounds.owners = scratch.upload(std::vector<int32_t>(n, -1));
-  rounds.picks = scratch.take<int32_t>(picks);
-  rounds.bounds = scratch.upload(std::vector<int64_t>(candidates.total(), kUnknown));
-  rounds.tops = scratch.upload(tops);
-  return rounds;
+Rounds start_rounds(Call& call, Scratch& scratch, const DevicePairs& pairs, const Cover& problem,
+                    const Layout& layout) {
+  const int64_t n = pairs.points.space.n, entries = problem.blocks.samples.total();
+  const int32_t blocks = problem.blocks.count();
+  Rounds r{};
+  r.candidates = pairs.candidates;
+  r.samples = pairs.samples;
+  r.groups = scratch.upload(layout.groups);
+  r.blocks = scratch.upload(layout.blocks);
+  r.first_places = scratch.filled<Place>(n, 0xff);
+  r.next_places = scratch.take<Place>(entries);
+  r.weights = scratch.upload(problem.weights, n);
+  r.distances = scratch.upload(problem.distances, n);
+  r.earlier = scratch.take<float>(n);
+  r.owners = scratch.filled<int32_t>(n, 0xff);
+  r.picks = scratch.take<int32_t>(layout.picks);
+  r.gains = scratch.filled<int64_t>(problem.blocks.candidates.total(), 0);
+  r.tops = scratch.take<Rank>(layout.strips);
+  r.leaders = scratch.take<Place>(layout.strips);
+  r.progress = scratch.upload(layout.progress);
+  r.next_progress = scratch.upload(layout.progress);
+  r.change_counts = scratch.filled<Counter>(blocks + 1, 0);
+  r.changes = scratch.take<int32_t>(entries);
+  r.queued = r.change_counts + blocks;
+  r.queue = scratch.take<Task>(layout.strips);
+  call.launch(chain_places, divide_up(entries, kTileThreads), kTileThreads, r, blocks);
+  return r;
 }
 
 }  // namespace
 
 void cover(Call& call, const Space& space, const Cover& problem) {
-  const int64_t picks =
-      std::accumulate(problem.budgets, problem.budgets + problem.groups, int64_t{0});
-  if (picks == 0) return;
+  const Layout layout(problem);
+  if (layout.picks == 0) return;
   Scratch scratch(call);
   const DevicePairs pairs(call, scratch, space, problem.blocks);
-  const Rounds rounds = start_rounds(scratch, pairs, problem, space.n, picks);
+  Rounds rounds = start_rounds(call, scratch, pairs, problem, layout);
 
   const int64_t offset_bytes = problem.blocks.count() * sizeof(int64_t);
   const int64_t room = call.spare_bytes() - offset_bytes;
   std::vector<Plan> plans;
-  for (int64_t g = 0, first_pick = 0; g < problem.groups; first_pick += problem.budgets[g++]) {
+  for (int32_t g = 0; g < problem.groups; ++g) {
     if (problem.budgets[g] == 0) continue;
-    plans.push_back(plan_group(problem, g, first_pick, room));
-    call.require(offset_bytes + plans.back().bytes());
+    call.require(offset_bytes + plans.emplace_back(problem.blocks, layout, g, room).bytes);
   }
   std::stable_partition(plans.begin(), plans.end(), [](const Plan& plan) { return plan.stored; });
 
-  int64_t done = 0;
-  const Plan* const last = plans.data() + plans.size();
-  for (const Plan *first = plans.data(), *end = first; first != last; first = end) {
-    int64_t bytes = 0;
-    while (end != last && end->stored == first->stored && (bytes += end->bytes()) <= room) ++end;
-    Wave wave(call, rounds, first, end);
-    if (first->stored) {
-      done = wave.run(wave.keep_distances(space, problem.blocks, pairs.points, done), done);
+  int64_t picks_made = 0;
+  for (auto plan = plans.begin(); plan != plans.end();) {
+    const bool stored = plan->stored;
+    std::vector<int32_t> numbers;
+    for (int64_t bytes = 0; plan != plans.end() && plan->stored == stored; ++plan) {
+      if ((bytes += plan->bytes) > room) break;
+      numbers.push_back(plan->number);
+    }
+    Wave wave(call, space, problem.blocks, layout, rounds, std::move(numbers), picks_made);
+    if (stored) {
+      wave.run(wave.keep_distances(pairs.points));
     } else {
-      with_distances(pairs.points, RowsAre::candidates,
-                     [&](auto source) { done = wave.run(source, done); });
+      with_distances(pairs.points, RowsAre::samples, [&](auto source) { wave.run(source); });
     }
   }
 
@@ -241,7 +297,7 @@ void cover(Call& call, const Space& space, const Cover& problem) {
   for (int64_t i = 0; i < space.n; ++i) {
     if (owners[i] >= 0) problem.owners[i] = owners[i];
   }
-  const std::vector<int32_t> picked = call.download(rounds.picks, picks);
+  const std::vector<int32_t> picked = call.download(rounds.picks, layout.picks);
   std::copy(picked.begin(), picked.end(), problem.picks);
 }
 

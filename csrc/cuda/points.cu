@@ -35,6 +35,8 @@ __global__ void measure_norms(Points points, Norms* out) {
   });
 }
 
+bool same(const Lists& a, const Lists& b) { return a.offsets == b.offsets && a.items == b.items; }
+
 DeviceLists upload(Scratch& scratch, const Lists& lists) {
   return {scratch.upload(lists.offsets, lists.count + 1),
           scratch.upload(std::vector<int32_t>(lists.items, lists.items + lists.total()))};
@@ -45,7 +47,8 @@ DeviceLists upload(Scratch& scratch, const Lists& lists) {
 DevicePairs::DevicePairs(Call& call, Scratch& scratch, const Space& space, const Blocks& blocks)
     : points{space, nullptr},
       candidates(upload(scratch, blocks.candidates)),
-      samples(upload(scratch, blocks.samples)) {
+      samples(same(blocks.samples, blocks.candidates) ? candidates
+                                                      : upload(scratch, blocks.samples)) {
   points.space.index = scratch.upload(space.index, space.n);
   if (space.metric == Metric::cosine || space.factored()) {
     Norms* norms = scratch.take<Norms>(space.n);

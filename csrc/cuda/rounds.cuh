@@ -1,13 +1,14 @@
-// Lazy greedy (Minoux 1978) as rounds of three kernels, for many groups at once.
+// Greedy k-medoids as rounds of two kernels, in which each group makes one pick:
+//   pick    takes the largest gain, and notes the samples that the pick is now nearest to;
+//   update  takes what those samples no longer offer off the gain of every candidate.
+// So all gains are always up to date. A sample changes hands about ln k times, which makes all the
+// rounds together a few passes over the pairs, and none has to be repeated as a lazy one may.
 //
-// A candidate's gain can only fall, so the last one worked out is a bound. The blocks of a group
-// are dealt out to a few tracks, and each round runs:
-//   shortlist  each track takes in its new gains, finds its highest bound, and lists candidates
-//              with high bounds from that block, the highest among them;
-//   pick       if a group's highest bound is one of the new gains, it is the greedy pick;
-//   evaluate   the whole GPU works out the gains of the listed candidates.
-// No thread block reads what another writes in the same kernel, or waits for one, so there are no
-// atomics and a grid need not fit the GPU at once.
+// Gains are integers, in a unit of each group's own. Their sums are exact in any order, so nothing
+// drifts and the atomics cannot change a pick. A group whose gains have become too small for its
+// unit stalls until `rescale` and `survey` have started it again with a finer one.
+//
+// No thread block waits for another, so a grid need not fit the GPU at once.
 #pragma once
 
 #include <cmath>
@@ -17,320 +18,316 @@
 
 namespace pycrust::cuda {
 
-constexpr int kMostListThreads = 1024;
-constexpr int64_t kTaken = INT64_MIN;    // the bound of a candidate that was picked
-constexpr int64_t kUnknown = INT64_MAX;  // ... and of one not yet evaluated
+constexpr int64_t kTaken = INT64_MIN;  // the gain of a candidate that was picked
 
-// An integer that sorts as the gain does: most GPUs are slow even to compare doubles.
-__device__ inline int64_t as_bound(double gain) {
-  int64_t bits;
-  memcpy(&bits, &gain, sizeof bits);
-  return bits < 0 ? bits ^ INT64_MAX : bits;
-}
-
-struct Rank {
-  int64_t bound;
+struct alignas(16) Rank {
+  int64_t gain;
   int32_t point;
-  int32_t place;  // a position in a block, or a block; -1 for nobody
+  int32_t place;
 
-  __host__ __device__ static Rank nobody() { return {kTaken, INT32_MAX, -1}; }
-  __device__ bool beats(const Rank& other) const {
-    return bound > other.bound || (bound == other.bound && point < other.point);
-  }
+  __device__ static Rank nobody() { return {kTaken, INT32_MAX, -1}; }
 };
 
 struct Better {
-  __device__ Rank operator()(const Rank& a, const Rank& b) const { return b.beats(a) ? b : a; }
+  __device__ Rank operator()(const Rank& a, const Rank& b) const {
+    return b.gain > a.gain || (b.gain == a.gain && b.point < a.point) ? b : a;
+  }
 };
 
 struct Group {
   int32_t first_block, end_block;
-  int32_t first_track, tracks;
-  int32_t width;       // the most candidates on a shortlist
-  int32_t evaluators;  // the thread blocks that work out their gains
-  int32_t budget;
-  int64_t first_pick;
-  bool opening;  // the distances start infinite, and the first "gain" is minus the sum
+  int32_t first_strip, end_strip;  // of candidates
+  int32_t most_samples;            // in any of its blocks
+  int32_t pickers;                 // its thread blocks in `pick`
+  int32_t first_pick, budget;
 };
 
-struct Track {
+enum class Phase : int32_t {
+  opening,  // the distances are infinite, and the first pick has the smallest sum
+  stalled,
+  rescaled,
+  running,
+  finished,
+};
+
+struct Progress {
+  Phase phase;
+  int32_t made = 0;
+  double scale = 0;   // a power of two: units to a weighted distance of 1
+  int64_t floor = 0;  // a best gain below this stalls the group
+};
+
+// A count that starts from zero in each round, and needs no clearing.
+struct Counter {
+  unsigned long long round_and_count;
+
+  // Returns the count before.
+  __device__ int32_t add(uint32_t round, uint32_t more) {
+    atomicMax(&round_and_count, static_cast<unsigned long long>(round) << 32);
+    return static_cast<uint32_t>(
+        atomicAdd(&round_and_count, static_cast<unsigned long long>(more)));
+  }
+  __device__ int32_t in(uint32_t round) const {
+    return round_and_count >> 32 == round ? static_cast<uint32_t>(round_and_count) : 0;
+  }
+};
+
+struct Block {
   int32_t group;
-  int64_t first_listed;   // `width` entries of Rounds::listed
-  int64_t first_partial;  // `width` entries of Rounds::partials for each part
+  int32_t first_strip;
 };
 
-// What `shortlist` tells the other two kernels.
-struct Leader {
-  Rank best;         // its place is the block that was listed
-  int32_t position;  // the best candidate's, if its bound is its gain now; otherwise -1
+// One of a point's places among the samples.
+struct Place {
+  int32_t block;  // -1 ends the chain
+  int32_t position;
 };
-
-// The work that a track asks for: the gains of the first `count` candidates on its shortlist.
-struct Order {
-  int32_t count;
-  int32_t parts;
-
-  __device__ int32_t pieces() const { return divide_up(count, kTile) * parts; }
-};
-
-// A candidate's gain is summed in this many parts, so that one large block fills the GPU.
-__host__ __device__ inline int32_t parts_of(int64_t samples) {
-  constexpr int64_t kMostParts = 256;
-  const int64_t tiles = divide_up(samples, kTile);
-  return tiles < kMostParts ? tiles : kMostParts;
-}
 
 struct Rounds {
   DeviceLists candidates, samples;
+  const Group* groups;
+  const Block* blocks;
+  Place* first_places;  // by point
+  Place* next_places;   // by entry of `samples`
+
   const float* weights;  // by point, or null
   float* distances;      // by point
+  float* earlier;        // by point: the distance before the last change
   int32_t* owners;       // by point
   int32_t* picks;
-  int64_t* bounds;  // by candidate
-  Rank* tops;       // by block: its highest bound
+  int64_t* gains;  // by entry of `candidates`
+  Rank* tops;      // by strip: its best candidate, whose place is the strip
+  Place* leaders;  // by strip: where that candidate is
 
-  const Group* groups;
-  int32_t* made;  // by group: the picks so far
-  const Track* tracks;
-  Leader* leaders;  // by track
-  Order* orders;    // by track
-  int32_t* listed;  // positions in the track's block
-  double* partials;
+  uint32_t round;
+  Progress* progress;  // by group. `pick` writes to the next, and the host swaps the two
+  Progress* next_progress;
+  Counter* change_counts;  // by block
+  int32_t* changes;        // by block, like `samples`: the positions that this round changed
+  Counter* queued;
+  Task* queue;  // the strips that those changes bear on
 
-  __device__ int64_t* bounds_of(int32_t block) const { return bounds + candidates.offsets[block]; }
-  __device__ const int32_t* points_of(int32_t block) const {
-    return candidates.items + candidates.offsets[block];
+  __device__ double weight(int32_t point) const { return weights ? weights[point] : 1; }
+};
+
+// Chains together the places of each point. A thread to each entry of the samples.
+static __global__ void chain_places(Rounds r, int32_t blocks) {
+  const int64_t entry = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+  if (entry >= r.samples.offsets[blocks]) return;
+  int32_t block = 0;
+  for (int32_t end = blocks; end - block > 1;) {
+    const int32_t middle = block + (end - block) / 2;
+    (r.samples.offsets[middle] <= entry ? block : end) = middle;
   }
-  __device__ int32_t listed_count(const Group& group, int32_t block) const {
-    return candidates.size(block) < group.width ? candidates.size(block) : group.width;
-  }
+  Place place{block, static_cast<int32_t>(entry - r.samples.offsets[block])};
+  unsigned long long bits;
+  memcpy(&bits, &place, sizeof bits);
+  bits = atomicExch(reinterpret_cast<unsigned long long*>(r.first_places) + r.samples.items[entry],
+                    bits);
+  memcpy(r.next_places + entry, &bits, sizeof bits);
+}
 
-  // The best of the block's candidates whose position is this thread's, modulo the thread count.
-  __device__ Rank best_of_thread(int32_t block) const {
-    Rank best = Rank::nobody();
-    const int64_t* bound = bounds_of(block);
-    const int32_t* point = points_of(block);
-    const int32_t size = candidates.size(block);
+// Gives each stalled group the finest unit in which no gain can overflow. A thread block to each.
+static __global__ void rescale(Rounds r, const int32_t* groups) {
+  const Group group = r.groups[groups[blockIdx.x]];
+  Progress& progress = r.progress[groups[blockIdx.x]];
+  if (progress.phase != Phase::stalled) return;
+  double largest = 0;
+  const int64_t end = r.samples.offsets[group.end_block];
 #pragma unroll 4
-    for (int64_t at = threadIdx.x; at < size; at += blockDim.x) {
-      best = Better()(best, {bound[at], point[at], static_cast<int32_t>(at)});
-    }
-    return best;
+  for (int64_t at = r.samples.offsets[group.first_block] + threadIdx.x; at < end;
+       at += blockDim.x) {
+    const int32_t sample = r.samples.items[at];
+    largest = fmax(largest, r.weight(sample) * r.distances[sample]);
   }
+  largest = block_reduce(largest, [](double a, double b) { return fmax(a, b); });
+  if (threadIdx.x != 0) return;
+  constexpr int64_t kFloor = int64_t{1} << 32;  // rounding is then far below that of a distance
+  const double scale = largest > 0 ? ldexp(1.0, 61 - ilogb(largest * group.most_samples)) : 0;
+  progress = {Phase::rescaled, progress.made, scale, scale > progress.scale ? kFloor : 0};
+}
+
+// What a sample adds to the gain of a candidate at distance d as its own goes from `low` to `high`.
+struct Share {
+  __device__ Share(double factor, float low, float high)
+      : factor(factor), low(low), high(high), whole(factor * high) {}
+  __device__ int64_t operator()(float d) const {
+    return d < high ? whole - static_cast<int64_t>(factor * fmaxf(d, low)) : 0;
+  }
+
+  double factor;
+  float low, high;
+  int64_t whole;
 };
 
-// Distances that `store` kept: for each block, candidates by samples.
-struct Stored {
-  float* matrices;
-  const int64_t* offsets;  // by block, from first_block
-  int32_t first_block;
-
-  __device__ float& at(const Strip& rows, const Strip& cols, int i, int j) const {
-    return matrices[offsets[rows.block - first_block] +
-                    int64_t{rows.position(tile_row(i))} * cols.list_size +
-                    cols.position(tile_col(j))];
-  }
-  __device__ void operator()(const Strip& rows, const Strip& cols, Tile& out) const {
-    for_each_pair([&](int i, int j) { out[i][j] = at(rows, cols, i, j); });
-  }
-  __device__ void put(const Strip& rows, const Strip& cols, const Tile& d) const {
-    for_each_pair([&](int i, int j) {
-      if (tile_row(i) < rows.count && tile_col(j) < cols.count) at(rows, cols, i, j) = d[i][j];
-    });
-  }
-};
-
-// `shares` thread blocks to each strip of candidates. If the matrix is `symmetric`, the tiles above
-// its diagonal also fill those below.
-template <class Distances>
-__global__ void __launch_bounds__(kTileThreads, 2)
-    store(Distances distances, DeviceLists candidates, DeviceLists samples, Slice slice,
-          int32_t shares, bool symmetric, Stored out) {
-  __shared__ float turned[kTile][kTile + 1];  // so that the mirrored writes run along rows too
-  const Task task = slice.tasks[blockIdx.x / shares];
-  const Strip rows = candidates.strip(task.owner, task.index);
-  const int32_t first = (symmetric ? task.index : 0) + blockIdx.x % shares;
-  for (int32_t tile = first; tile < samples.tiles(task.owner); tile += shares) {
-    const Strip cols = samples.strip(task.owner, tile);
+// For each candidate of a strip, sums term(sample)(distance) over `count` of the block's samples,
+// which are the `chosen` ones unless that is null. Its gain becomes renew(gain, sum).
+template <class Total, class Distances, class Term, class Renew>
+__device__ void tally(const Distances& distances, const Rounds& r, const Task& strip,
+                      const int32_t* chosen, int32_t count, Term term, Renew renew) {
+  const Strip cols = r.candidates.strip(strip.owner, strip.index);
+  Total totals[kEach] = {};
+  for (int32_t tile = 0; tile < divide_up(count, kTile); ++tile) {
+    Strip rows = r.samples.strip(strip.owner, tile);
+    if (chosen) rows.chosen = chosen + rows.first;
+    if (count - rows.first < kTile) rows.count = count - rows.first;
     Tile d;
     distances(rows, cols, d);
-    out.put(rows, cols, d);
-    if (!symmetric || tile == task.index) continue;
-    for_each_pair([&](int i, int j) { turned[tile_col(j)][tile_row(i)] = d[i][j]; });
-    __syncthreads();
-    for_each_pair([&](int i, int j) { d[i][j] = turned[tile_row(i)][tile_col(j)]; });
-    __syncthreads();
-    out.put(cols, rows, d);
+    if (!warp_has_rows(rows)) continue;
+    for_each([&](int i) {
+      const auto of_sample = term(rows.point(tile_row(i)));
+      if (tile_row(i) < rows.count) for_each([&](int j) { totals[j] += of_sample(d[i][j]); });
+    });
   }
-}
 
-// Makes the new gains bounds. Returns the candidate that this thread did that for, if any.
-__device__ inline Rank take_in_gains(const Rounds& r, const Group& group, const Track& track,
-                                     int32_t block, const Order& order) {
-  Rank mine = Rank::nobody();
-  if (static_cast<int32_t>(threadIdx.x) < order.count) {
-    const int32_t at = r.listed[track.first_listed + threadIdx.x];
-    const double* partials = r.partials + track.first_partial + threadIdx.x;
-    double gain = 0;
-#pragma unroll 16
-    for (int32_t part = 0; part < order.parts; ++part) gain += partials[part * group.width];
-    if (r.bounds_of(block)[at] != kTaken) {
-      mine = {as_bound(gain), r.points_of(block)[at], at};
-      r.bounds_of(block)[at] = mine.bound;
+  __shared__ Total of_crews[kSide][kTile];
+  for_each([&](int j) { of_crews[threadIdx.x / kSide][tile_col(j)] = totals[j]; });
+  __syncthreads();
+  if (warp_index() == 0) {
+    int64_t* gains = r.gains + r.candidates.offsets[strip.owner] + cols.first;
+    Rank best = Rank::nobody();
+    for_each<kTile / kWarp>([&](int half) {
+      const int col = half * kWarp + lane_index();
+      if (col >= cols.count || gains[col] == kTaken) return;
+      Total total = 0;
+      for_each<kSide>([&](int crew) { total += of_crews[crew][col]; });
+      gains[col] = renew(gains[col], total);
+      best = Better()(best, {gains[col], cols.point(col), cols.first + col});
+    });
+    best = warp_reduce(best, Better());
+    if (lane_index() == 0) {
+      const int32_t number = r.blocks[strip.owner].first_strip + strip.index;
+      r.tops[number] = {best.gain, best.point, number};
+      r.leaders[number] = {strip.owner, best.place};
     }
   }
   __syncthreads();
-  return mine;
 }
 
-// Each thread offers its best candidate, and the threads at the same lane of their warps keep
-// their best few, in order. That is near enough sorted, and the very best is among the first 32.
-__device__ inline void list_best(const Rounds& r, const Group& group, const Track& track,
-                                 const Rank& offer) {
-  __shared__ Rank offers[kMostListThreads];
-  offers[threadIdx.x] = offer;
-  __syncthreads();
-  int32_t slot = lane_index();
-  for (unsigned other = lane_index(); other < blockDim.x; other += kWarp) {
-    if (offers[other].beats(offer)) slot += kWarp;
-  }
-  if (offer.place >= 0 && slot < group.width) r.listed[track.first_listed + slot] = offer.place;
-}
-
-// One strip, unless the bounds are unknown or the `fruitless` last ones did not hold the best one.
-__device__ inline Order next_order(const Rounds& r, const Group& group, const Rank& best,
-                                   int32_t fruitless) {
-  int32_t count = best.bound == kUnknown ? group.width : 4 * fruitless;
-  count = count < kTile ? kTile : count;
-  const int32_t listed = r.listed_count(group, best.place);
-  return {count < listed ? count : listed, parts_of(r.samples.size(best.place))};
-}
-
-// A thread block to each track, with a thread at least for each candidate that it can list.
-static __global__ void __launch_bounds__(kMostListThreads, 1) shortlist(Rounds r) {
-  const Track track = r.tracks[blockIdx.x];
-  const Group group = r.groups[track.group];
-  Leader& leader = r.leaders[blockIdx.x];
-  if (r.made[track.group] == group.budget) {
-    if (threadIdx.x == 0) leader = {Rank::nobody(), -1};
-    return;
-  }
-  const int32_t evaluated = leader.best.place;
-  Order& order = r.orders[blockIdx.x];
-  const Order last = order;
-  Rank mine = Rank::nobody(), offer = Rank::nobody();
-  if (evaluated >= 0) {
-    mine = take_in_gains(r, group, track, evaluated, last);
-    offer = r.best_of_thread(evaluated);
-    const Rank top = block_reduce(offer, Better());
-    if (threadIdx.x == 0) r.tops[evaluated] = {top.bound, top.point, evaluated};
-    __syncthreads();
-  }
-
-  Rank best = Rank::nobody();
-  const int64_t first = group.first_block + (blockIdx.x - group.first_track);
-  for (int64_t block = first + threadIdx.x * group.tracks; block < group.end_block;
-       block += blockDim.x * group.tracks) {
-    best = Better()(best, r.tops[block]);
-  }
-  best = block_reduce(best, Better());
-  if (best.place < 0) return;  // the track has no candidates, and its leader stays nobody
-  if (threadIdx.x == 0) {
-    leader = {best, -1};
-    order = next_order(r, group, best, best.place == evaluated ? last.count : 0);
-  }
-  if (best.place != evaluated) offer = r.best_of_thread(best.place);
-  list_best(r, group, track, offer);  // its barrier orders the writes to `leader` and `order`
-  if (mine.point == best.point) {
-    leader.position = mine.place;
-    order = next_order(r, group, best, 0);
+// Works out the gains afresh, in the groups that are in this phase. A thread block to each strip.
+template <class Distances, Phase When>
+__global__ void __launch_bounds__(kTileThreads, Distances::kResident)
+    survey(Distances distances, Rounds r, Slice slice) {
+  const Task strip = slice.tasks[blockIdx.x];
+  const Progress progress = r.progress[r.blocks[strip.owner].group];
+  if (progress.phase != When) return;
+  const int32_t count = r.samples.size(strip.owner);
+  if constexpr (When == Phase::opening) {
+    const auto term = [&](int32_t sample) {
+      return [weight = r.weight(sample)](float d) { return weight * fmaxf(d, 0); };
+    };
+    tally<double>(distances, r, strip, nullptr, count, term, [](int64_t, double sum) {
+      int64_t bits;  // they sort as the sums do
+      memcpy(&bits, &sum, sizeof bits);
+      return INT64_MAX - bits;
+    });
+  } else {
+    const auto term = [&](int32_t sample) {
+      return Share(r.weight(sample) * progress.scale, 0, r.distances[sample]);
+    };
+    tally<int64_t>(distances, r, strip, nullptr, count, term,
+                   [](int64_t, int64_t sum) { return sum; });
   }
 }
 
-// A thread block to each tile of samples of each group.
+// The thread blocks take every `step`th strip of the queue, starting from `first`.
 template <class Distances>
-__global__ void __launch_bounds__(kTileThreads, 2)
+__global__ void __launch_bounds__(kTileThreads, Distances::kResident)
+    update(Distances distances, Rounds r, int32_t first, int32_t step) {
+  for (int64_t at = first + blockIdx.x; at < r.queued->in(r.round); at += step) {
+    const Task strip = r.queue[at];
+    const double scale = r.progress[r.blocks[strip.owner].group].scale;
+    const auto term = [&](int32_t sample) {
+      return Share(r.weight(sample) * scale, r.distances[sample], r.earlier[sample]);
+    };
+    tally<int64_t>(distances, r, strip, r.changes + r.samples.offsets[strip.owner],
+                   r.change_counts[strip.owner].in(r.round), term,
+                   [](int64_t gain, int64_t lost) { return gain - lost; });
+  }
+}
+
+// Tells each block that lists the sample. The first to tell one queues its strips, unless that is
+// the pick's own block.
+__device__ inline void note_change(const Rounds& r, int32_t sample, int32_t own_block) {
+  for (Place place = r.first_places[sample]; place.block >= 0;) {
+    const int32_t block = place.block, slot = r.change_counts[block].add(r.round, 1);
+    r.changes[r.samples.offsets[block] + slot] = place.position;
+    place = r.next_places[r.samples.offsets[block] + place.position];
+    if (slot > 0 || block == own_block) continue;
+    const int32_t strips = r.candidates.tiles(block);
+    Task* queue = r.queue + r.queued->add(r.round, strips);
+    for (int32_t strip = 0; strip < strips; ++strip) queue[strip] = {block, strip};
+  }
+}
+
+// One warp queues all the strips of a block.
+__device__ inline void queue_block(const Rounds& r, int32_t block) {
+  const int32_t strips = r.candidates.tiles(block);
+  const int64_t first = lane_index() == 0 ? r.queued->add(r.round, strips) : 0;
+  Task* queue = r.queue + from_lane(first, 0);
+  for (int32_t strip = lane_index(); strip < strips; strip += kWarp) queue[strip] = {block, strip};
+}
+
+__device__ inline Rank best_of(const Rounds& r, const Group& group) {
+  Rank best = Rank::nobody();
+#pragma unroll 8
+  for (int32_t strip = group.first_strip + threadIdx.x; strip < group.end_strip;
+       strip += kTileThreads) {
+    best = Better()(best, r.tops[strip]);
+  }
+  return block_reduce(best, Better());
+}
+
+// A group's thread blocks all find its pick, and share out the samples. Rows are candidates here.
+template <class Distances>
+__global__ void __launch_bounds__(kTileThreads, Distances::kResident)
     pick(Distances distances, Rounds r, const Task* tasks) {
   const Task task = tasks[blockIdx.x];
   const Group group = r.groups[task.owner];
-  int32_t track = group.first_track;
-  Leader winner = r.leaders[track];
-  for (int32_t next = track + 1; next < group.first_track + group.tracks; ++next) {
-    const Leader other = r.leaders[next];
-    if (other.best.beats(winner.best)) winner = other, track = next;
+  Progress progress = r.progress[task.owner];
+  const bool opening = progress.phase == Phase::opening;
+  bool picking = progress.phase != Phase::stalled && progress.phase != Phase::finished;
+  Rank best = Rank::nobody();
+  if (picking) {
+    best = best_of(r, group);
+    picking = best.gain >= progress.floor;
+    progress.made += picking;
+    progress.phase = progress.made == group.budget ? Phase::finished
+                     : picking && !opening         ? Phase::running
+                                                   : Phase::stalled;
   }
-  const int32_t block = winner.best.place;
-  if (winner.position < 0 || task.index >= r.samples.tiles(block)) return;
+  if (task.index == 0 && threadIdx.x == 0) r.next_progress[task.owner] = progress;
+  if (!picking) return;
 
-  if (task.index == 0) {
-    const int32_t made = r.made[task.owner];
-    int64_t* bounds = r.bounds_of(block);
-    if (group.opening && made == 0) {  // sums of distances do not bound gains
-      const int32_t size = r.candidates.size(block);
-      for (int64_t at = threadIdx.x; at < size; at += kTileThreads) bounds[at] = kUnknown;
-    }
-    __syncthreads();
-    if (threadIdx.x == 0) {
-      bounds[winner.position] = kTaken;
-      r.picks[group.first_pick + made] = winner.best.point;
-      r.made[task.owner] = made + 1;
-      // A pick outdates most of its own cell, which is best refreshed whole, in one round.
-      if (group.tracks > 1) r.orders[track].count = r.listed_count(group, block);
+  const Place place = r.leaders[best.place];
+  const bool running = progress.phase == Phase::running;
+  if (task.index == 0 && warp_index() == 1) {  // the first warp has the distances to work out
+    if (running) queue_block(r, place.block);
+    if (lane_index() == 0) {
+      r.gains[r.candidates.offsets[place.block] + place.position] = kTaken;
+      r.picks[group.first_pick + progress.made - 1] = best.point;
     }
   }
 
-  Strip row = r.candidates.strip(block, 0);
-  row.first = winner.position;
+  Strip row = r.candidates.strip(place.block, 0);
+  row.first = place.position;
   row.count = 1;
-  const Strip cols = r.samples.strip(block, task.index);
-  Tile d;
-  distances(row, cols, d);
-  for_each_pair([&](int i, int j) {
-    if (tile_row(i) > 0 || tile_col(j) >= cols.count) return;
-    const int32_t sample = cols.point(tile_col(j));
-    if (d[i][j] < r.distances[sample]) {
-      r.distances[sample] = d[i][j];
-      r.owners[sample] = winner.best.point;
-    }
-  });
-}
-
-// One part of the gains of one strip of a shortlist.
-template <class Distances>
-__device__ void sum_gains(const Distances& distances, const Rounds& r, int32_t width, int32_t track,
-                          int32_t piece) {
-  const Order order = r.orders[track];
-  const int32_t strip = piece / order.parts, part = piece % order.parts;
-  Strip rows = r.candidates.strip(r.leaders[track].best.place, strip);
-  rows.chosen = r.listed + r.tracks[track].first_listed + rows.first;
-  if (order.count - rows.first < rows.count) rows.count = order.count - rows.first;
-  // Summed in double, the gains of two points that are each other's only gain tie exactly. The
-  // product must not be fused with the sum, which nvcc might do for one kind of Distances only.
-  const auto gain = [&](int32_t sample, float d) {
-    const float now = r.distances[sample];
-    if (!(d < now)) return 0.0;
-    const double saved = (now < INFINITY ? double{now} : 0.0) - d;
-    return r.weights ? __dmul_rn(r.weights[sample], saved) : saved;
-  };
-  sum_rows(distances, rows, r.samples, part, order.parts, gain,
-           r.partials + r.tracks[track].first_partial + part * width + rows.first);
-}
-
-// A group's thread blocks take the pieces of all its tracks' orders in turn.
-template <class Distances>
-__global__ void __launch_bounds__(kTileThreads, 2)
-    evaluate(Distances distances, Rounds r, const Task* tasks) {
-  const Task task = tasks[blockIdx.x];
-  const Group& group = r.groups[task.owner];
-  if (r.made[task.owner] == group.budget) return;
-  // Each piece's track is looked up afresh: a tile leaves no registers to remember it in.
-  for (int32_t next = task.index;; next += group.evaluators) {
-    int32_t track = group.first_track, piece = next;
-    while (piece >= r.orders[track].pieces()) {
-      piece -= r.orders[track].pieces();
-      if (++track == group.first_track + group.tracks) return;
-    }
-    sum_gains(distances, r, group.width, track, piece);
+  for (int32_t tile = task.index; tile < r.samples.tiles(place.block); tile += group.pickers) {
+    const Strip cols = r.samples.strip(place.block, tile);
+    Tile d;
+    distances(row, cols, d);
+    // The last row of a strip repeats, so both crews of the first warp hold it.
+    if (warp_index() != 0) continue;
+    for_each<kTile / kWarp>([&](int half) {
+      const int col = half * kWarp + lane_index();
+      const float distance = lane_index() < kSide ? d[0][2 * half] : d[0][2 * half + 1];
+      const int32_t sample = cols.point(col);
+      if (col >= cols.count || !(distance < r.distances[sample])) return;
+      r.earlier[sample] = r.distances[sample];
+      r.distances[sample] = distance;
+      r.owners[sample] = best.point;
+      if (running) note_change(r, sample, place.block);
+    });
   }
 }
 

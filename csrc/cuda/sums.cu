@@ -1,7 +1,7 @@
 // Each candidate's weighted sum of distances.
+#include "distances.cuh"
 #include "operations.h"
 #include "sweep.cuh"
-#include "tile.cuh"
 
 namespace pycrust::cuda {
 namespace {
@@ -12,8 +12,22 @@ __global__ void __launch_bounds__(kTileThreads, 2)
                   const float* weights, double* out) {
   const Task task = slice.tasks[blockIdx.x];
   const Strip rows = candidates.strip(task.owner, task.index);
-  const auto term = [&](int32_t sample, double d) { return weights ? weights[sample] * d : d; };
-  sum_rows(distances, rows, samples, 0, 1, term, out + candidates.offsets[task.owner] + rows.first);
+  double totals[kEach] = {};
+  for (int32_t tile = 0; tile < samples.tiles(task.owner); ++tile) {
+    const Strip cols = samples.strip(task.owner, tile);
+    Tile d;
+    distances(rows, cols, d);
+    for_each([&](int j) {
+      if (tile_col(j) >= cols.count) return;
+      const double weight = weights ? weights[cols.point(tile_col(j))] : 1;
+      for_each([&](int i) { totals[i] += weight * d[i][j]; });
+    });
+  }
+  out += candidates.offsets[task.owner] + rows.first;
+  for_each([&](int i) {
+    const double total = warp_sum(totals[i], kSide);
+    if (crew_lane() == 0 && tile_row(i) < rows.count) out[tile_row(i)] = total;
+  });
 }
 
 }  // namespace

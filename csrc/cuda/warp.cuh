@@ -18,13 +18,13 @@ __host__ __device__ constexpr int64_t divide_up(int64_t count, int64_t size) {
 __device__ inline int lane_index() { return threadIdx.x % kWarp; }
 __device__ inline int warp_index() { return threadIdx.x / kWarp; }
 
-// The value held by the lane whose number differs from this one's by `bits`.
+// The value held by one lane of the warp.
 template <class T>
-__device__ T exchange(T value, int bits) {
+__device__ T from_lane(T value, int lane) {
   static_assert(sizeof(T) % sizeof(uint64_t) == 0);
   unsigned long long words[sizeof(T) / sizeof(uint64_t)];
   memcpy(words, &value, sizeof(T));
-  for (auto& word : words) word = __shfl_xor_sync(kWholeWarp, word, bits);
+  for (auto& word : words) word = __shfl_sync(kWholeWarp, word, lane);
   memcpy(&value, words, sizeof(T));
   return value;
 }
@@ -32,7 +32,9 @@ __device__ T exchange(T value, int bits) {
 // Combines each run of `lanes` lanes, and gives all of them the result. `combine` must commute.
 template <class T, class Combine>
 __device__ T warp_reduce(T value, Combine combine, int lanes = kWarp) {
-  for (int bits = lanes / 2; bits > 0; bits /= 2) value = combine(value, exchange(value, bits));
+  for (int bits = lanes / 2; bits > 0; bits /= 2) {
+    value = combine(value, from_lane(value, lane_index() ^ bits));
+  }
   return value;
 }
 

@@ -1,16 +1,17 @@
 // The pairs inside their sample's radius: one pass counts them and a second lists them.
 #include <numeric>
 
+#include "distances.cuh"
 #include "operations.h"
 #include "sweep.cuh"
-#include "tile.cuh"
 
 namespace pycrust::cuda {
 namespace {
 
-// Moves each candidate's cursor past its pairs, and writes them there if `samples` is not null.
+// Each candidate's pairs go where its entry of `starts` says. If `samples` is null, that entry
+// becomes their number.
 struct Listing {
-  int64_t* cursors;
+  int64_t* starts;
   int32_t* samples;
   float* distances;
 };
@@ -21,22 +22,32 @@ __global__ void __launch_bounds__(kTileThreads, 2)
                const float* radii, Listing out) {
   const Task task = slice.tasks[blockIdx.x];
   const Strip rows = candidates.strip(task.owner, task.index);
-  int64_t* cursors = out.cursors + candidates.offsets[task.owner] + rows.first;
+  int64_t* starts = out.starts + candidates.offsets[task.owner] + rows.first;
+  int32_t found[kEach] = {};
   for (int32_t tile = 0; tile < samples.tiles(task.owner); ++tile) {
     const Strip cols = samples.strip(task.owner, tile);
-    for_tile_rows(distances, rows, cols, [&](int row, const float* d) {
-      const uint64_t inside =
-          columns_where(cols, [&](int col) { return d[col] < radii[cols.point(col)]; });
-      for (int col = lane_index(); out.samples && col < kTile; col += kWarp) {
-        if (!(inside >> col & 1)) continue;
-        const int64_t at = cursors[row] + __popcll(inside & ((uint64_t{1} << col) - 1));
-        out.samples[at] = cols.point(col);
-        out.distances[at] = d[col];
-      }
-      __syncwarp();
-      if (lane_index() == 0) cursors[row] += __popcll(inside);
+    Tile d;
+    distances(rows, cols, d);
+    for_each([&](int j) {
+      const int32_t sample = cols.point(tile_col(j));
+      const float radius = tile_col(j) < cols.count ? radii[sample] : -INFINITY;
+      for_each([&](int i) {
+        const bool inside = tile_row(i) < rows.count && d[i][j] < radius;
+        const unsigned all = of_crew(__ballot_sync(kWholeWarp, inside));
+        if (inside && out.samples) {
+          const int64_t at =
+              starts[tile_row(i)] + found[i] + __popc(all & ((1u << crew_lane()) - 1));
+          out.samples[at] = sample;
+          out.distances[at] = d[i][j];
+        }
+        found[i] += __popc(all);
+      });
     });
   }
+  for_each([&](int i) {
+    if (!out.samples && crew_lane() == 0 && tile_row(i) < rows.count)
+      starts[tile_row(i)] = found[i];
+  });
 }
 
 }  // namespace
@@ -71,9 +82,9 @@ Pairs within(Call& call, const Space& space, const Blocks& blocks, const float* 
   const int64_t total = found.offsets.back();
   if (total == 0) return found;
 
-  int64_t* cursors = scratch.upload(found.offsets);
+  int64_t* starts = scratch.upload(found.offsets);
   call.require(total * (sizeof(int32_t) + sizeof(float)));
-  const Listing listing{cursors, scratch.take<int32_t>(total), scratch.take<float>(total)};
+  const Listing listing{starts, scratch.take<int32_t>(total), scratch.take<float>(total)};
   pass(listing, rows);
   found.samples = call.download(listing.samples, total);
   found.distances = call.download(listing.distances, total);

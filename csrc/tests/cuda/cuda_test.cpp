@@ -95,14 +95,14 @@ void answers() {
   CHECK(engine().inspect({column.data(), Dtype::float32, 20'000, 1, 1, 1}, {}).bad_row == 19'999);
 }
 
-// More candidates than a shortlist has threads.
+// Many strips of candidates, whose best ones have to be compared.
 void many_candidates() {
   const Example example(1100, 2, Metric::euclidean);
   const OwnedLists all = runs(1, example.n);
   check_cover(engine(), example, {all, all}, {0, 1}, {kBrief ? 1 : 12}, HUGE_VALF);
 }
 
-// More tiles of samples than a gain has parts. Copies of all the points change no pick.
+// Far more samples than candidates. Copies of all the points change no pick.
 void many_samples() {
   if (kBrief) return;
   const Example example(50, 2, Metric::euclidean);
@@ -130,7 +130,7 @@ void many_samples() {
   for (int64_t i = 0; i < space.n; ++i) CHECK(distances[i] == wanted.distances[index[i]]);
 }
 
-// More cells than tracks, of uneven sizes, some empty; then every candidate is picked.
+// Overlapping cells of uneven sizes, some empty; then every candidate is picked.
 void cells() {
   const Example example(kBrief ? 90 : 190, 4, Metric::euclidean);
   OwnedLists candidates, samples;
@@ -141,10 +141,34 @@ void cells() {
     first = end;
   }
   const int64_t count = Lists(candidates).count;
-  for (const Limits& limits : {Limits{}, Limits{kBrief ? 14'000 : 30'000, {}}}) {
+  for (const Limits& limits : {Limits{}, Limits{kBrief ? 34'000 : 70'000, {}}}) {
     check_cover(engine(), example, {candidates, samples}, {0, count}, {kBrief ? 12 : example.n},
                 example.scale, limits);
   }
+}
+
+// Each point is a thousandth of the last, so no one unit serves all the gains. The other group, of
+// equal rows, has only gains of zero.
+void shrinking_gains() {
+  const int64_t n = 9;
+  std::vector<double> values(2 * n, 0.5);
+  for (int64_t i = 0; i < n; ++i) values[i] = i == 0 ? 0 : std::pow(1e-3, n - i);
+  const Space space{2 * n, {values.data(), Dtype::float64, 2 * n, 1, 1, 1}, {}};
+  const OwnedLists groups = runs(2, n);
+  std::vector<int64_t> picks(2 * n - 2), owners(2 * n, -1);
+  std::vector<float> distances(values.begin(), values.end());  // as if 0 were picked
+  const int64_t first_block[] = {0, 1, 2}, budgets[] = {n - 1, n - 1};
+  engine().cover(space,
+                 {{groups, groups},
+                  2,
+                  first_block,
+                  budgets,
+                  nullptr,
+                  distances.data(),
+                  owners.data(),
+                  picks.data()},
+                 {});
+  for (int64_t i = 0; i < n - 1; ++i) CHECK(picks[i] == n - 1 - i && picks[n - 1 + i] == n + i);
 }
 
 void many_groups() {
@@ -156,7 +180,7 @@ void many_groups() {
   counters() = {};
   check_cover(engine(), example, {lists, lists}, first_block, std::vector<int64_t>(groups, 1),
               HUGE_VALF);
-  CHECK(counters().launches == 6);
+  CHECK(counters().launches < 10);
 }
 
 void ties() {
@@ -326,8 +350,8 @@ int main() {
 #define NAMED(test) std::pair(#test, test)
   for (const auto& [name, test] :
        {NAMED(answers), NAMED(many_candidates), NAMED(many_samples), NAMED(cells),
-        NAMED(many_groups), NAMED(ties), NAMED(accuracy), NAMED(opposite_and_zero_factors),
-        NAMED(layouts), NAMED(memory), NAMED(failures)}) {
+        NAMED(shrinking_gains), NAMED(many_groups), NAMED(ties), NAMED(accuracy),
+        NAMED(opposite_and_zero_factors), NAMED(layouts), NAMED(memory), NAMED(failures)}) {
     const auto start = std::chrono::steady_clock::now();
     try {
       test();

@@ -17,8 +17,8 @@ constexpr int kThreads = 64;
 
 __global__ void reverse(int* out) {
   __shared__ int values[kThreads];
-  values[threadIdx.x] = __popcll(__ballot_sync(~0u, threadIdx.x % 4 == 0)) * 1000 +
-                        __shfl_xor_sync(~0u, threadIdx.x, 1);
+  values[threadIdx.x] = __popc(__ballot_sync(~0u, threadIdx.x % 4 == 0)) * 1000 +
+                        __shfl_sync(~0u, threadIdx.x, (threadIdx.x % 32) ^ 1);
   __syncthreads();
   out[blockIdx.x * kThreads + threadIdx.x] = values[kThreads - 1 - threadIdx.x];
 }
@@ -28,7 +28,7 @@ __global__ void skip_barrier(int*) {
 }
 
 __global__ void skip_shuffle(int*) {
-  if (threadIdx.x != 5) __shfl_xor_sync(~0u, 0, 1);
+  if (threadIdx.x != 5) __shfl_sync(~0u, 0, 1);
 }
 
 __global__ void race_in_warp(int* out) {

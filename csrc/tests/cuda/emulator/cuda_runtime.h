@@ -51,6 +51,7 @@ cudaError_t cudaGetDevice(int* device);
 cudaError_t cudaSetDevice(int device);
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t stream);
+cudaError_t cudaMemsetAsync(void* memory, int byte, size_t bytes, cudaStream_t stream);
 cudaError_t cudaStreamSynchronize(cudaStream_t stream);
 cudaError_t cudaGetLastError();
 const char* cudaGetErrorString(cudaError_t status);
@@ -70,9 +71,27 @@ inline void __syncwarp(int line = __builtin_LINE()) {
 }
 
 // Masks are taken to name the whole warp: if a lane stays away, the launch fails.
-uint64_t __shfl_xor_sync(unsigned mask, uint64_t value, int bits, int line = __builtin_LINE());
+uint64_t __shfl_sync(unsigned mask, uint64_t value, int lane, int line = __builtin_LINE());
 unsigned __ballot_sync(unsigned mask, bool vote, int line = __builtin_LINE());
 
 inline double __dmul_rn(double a, double b) { return a * b; }
 inline int __ffsll(uint64_t bits) { return __builtin_ffsll(bits); }
-inline int __popcll(uint64_t bits) { return __builtin_popcountll(bits); }
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+
+// As on a GPU, these order nothing else.
+template <class T>
+T atomicAdd(T* at, T value) {
+  return __atomic_fetch_add(at, value, __ATOMIC_RELAXED);
+}
+template <class T>
+T atomicExch(T* at, T value) {
+  return __atomic_exchange_n(at, value, __ATOMIC_RELAXED);
+}
+template <class T>
+T atomicMax(T* at, T value) {
+  T old = __atomic_load_n(at, __ATOMIC_RELAXED);
+  while (old < value &&
+         !__atomic_compare_exchange_n(at, &old, value, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+  }
+  return old;
+}

@@ -110,6 +110,16 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
   return cudaSuccess;
 }
 
+cudaError_t cudaMemsetAsync(void* memory, int byte, size_t bytes, cudaStream_t stream) {
+  if (!emulator::on_device(memory, bytes)) return cudaErrorInvalidValue;
+  if (const cudaError_t status = emulator::admit(stream)) return status;
+  stream->queue.push_back([=] {
+    std::memset(memory, byte, bytes);
+    return true;
+  });
+  return cudaSuccess;
+}
+
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   if (stream != &emulator::the_stream) return cudaErrorInvalidResourceHandle;
   emulator::counters().waits += !stream->queue.empty();

@@ -186,7 +186,7 @@ bool run_block(bool backwards) {
 bool run_grid(unsigned blocks, unsigned threads, const std::function<void()>& kernel) {
   static Processor* const processors = new Processor[kProcessors];
   static unsigned launches = 0;
-  const bool backwards = ++launches % 2;  // a round has three launches, so each gets both orders
+  const bool backwards = ++launches % 3;  // a round has two launches, so each gets both orders
   bool agreed[kProcessors];
   const auto run_share = [&](unsigned share) {
     processor = processors + share;
@@ -221,9 +221,8 @@ bool run_grid(unsigned blocks, unsigned threads, const std::function<void()>& ke
 
 }  // namespace emulator
 
-uint64_t __shfl_xor_sync(unsigned, uint64_t value, int bits, int line) {
-  const unsigned lane = threadIdx.x % emulator::kWarp;
-  return emulator::meet(emulator::Meeting::exchange, line, value)[lane ^ bits];
+uint64_t __shfl_sync(unsigned, uint64_t value, int lane, int line) {
+  return emulator::meet(emulator::Meeting::exchange, line, value)[lane];
 }
 
 unsigned __ballot_sync(unsigned, bool vote, int line) {
