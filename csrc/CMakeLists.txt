@@ -12,10 +12,12 @@ find_package(Threads REQUIRED)
 add_library(pycrust STATIC
   api/c.cpp
   api/select.cpp
+  common/ballots.cpp
   common/budgets.cpp
   common/invert.cpp
+  common/noise.cpp
+  common/ranking.cpp
   common/swap.cpp
-  cpu/ballots.cpp
   cpu/central.cpp
   cpu/engine.cpp
   cpu/geometry.cpp

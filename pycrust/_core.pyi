@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 _Ints: TypeAlias = NDArray[np.int64]
 _Floats: TypeAlias = NDArray[np.float32]
+_Doubles: TypeAlias = NDArray[np.float64]
 _Lists: TypeAlias = tuple[_Ints, _Ints]
 _Poll: TypeAlias = Callable[[int], None] | None
 
 with_cuda: bool
 SLOTS: int
-EMPTY: int
 
 class MemoryShortage(MemoryError): ...
 
@@ -70,7 +70,17 @@ class Engine:
         memory: int,
         poll: _Poll,
         /,
-    ) -> NDArray[np.float64]: ...
+    ) -> _Doubles: ...
+    def within(
+        self,
+        space: Space,
+        candidates: _Lists,
+        samples: _Lists,
+        radii: _Floats,
+        memory: int,
+        poll: _Poll,
+        /,
+    ) -> tuple[_Ints, NDArray[np.int32], _Floats]: ...
     def nearest(
         self,
         space: Space,
@@ -84,15 +94,13 @@ class Engine:
     ) -> tuple[_Ints, _Floats]: ...
 
 class Ballots:
-    weights: _Floats
-    classes: NDArray[np.int32]
+    classes: NDArray[np.int32]  # SLOTS × n, the given label first, padded with -1
     copies: NDArray[np.int8]
     def __init__(
-        self, voters: _Ints, distances: _Floats, labels: NDArray[Any], threads: int, /
+        self, neighbours: _Ints, distances: _Floats, codes: NDArray[Any], threads: int, /
     ) -> None: ...
-    def count(
-        self, own: _Floats, others: tuple[NDArray[Any], _Floats] | None = None, /
-    ) -> _Floats: ...
+    def count(self, strengths: _Floats, /) -> _Floats: ...  # (SLOTS + 1) × n
+    def deliberate(self) -> tuple[_Doubles, _Ints, float]: ...
 
 class Gpu:
     def __init__(self, device: int, stream: int, allocate: Callable[[int], Any], /) -> None: ...
@@ -108,11 +116,17 @@ def swap_picks(
     samples: _Lists,
     radii: _Floats,
     weights: _Floats | None,
-    places: _Ints,
+    first_candidate: _Ints,
+    places: _Lists,
+    threads: int,
     memory: int,
     poll: _Poll,
     /,
 ) -> _Ints: ...
 def invert(keys: _Ints, count: int, width: int, /) -> _Lists: ...
+def smallest(lists: _Lists, values: _Doubles, counts: _Ints, threads: int, /) -> _Lists: ...
+def weigh(
+    space: Space, picks: _Ints, owners: _Ints, distances: _Floats, weights: _Doubles | None, /
+) -> tuple[_Doubles, float]: ...
 def gain(magnitude: float, /) -> float: ...
 def apportion(k: int, sizes: _Ints, /) -> _Ints: ...

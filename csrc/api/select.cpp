@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "pycrust/host.h"
 
@@ -42,42 +41,21 @@ Inverted by_class(const int64_t* labels, int64_t n) {
 }
 
 // Fills in `problem` as Engine::cover does, with the rows of the smallest summed distances.
-void central(Engine& engine, const Space& space, const Cover& problem, const Limits& limits) {
+void central(Engine& engine, const Space& space, const Cover& problem, int threads,
+             const Limits& limits) {
   const Lists& groups = problem.blocks.samples;
   std::vector<double> sums(space.n);
   engine.sums(space, problem.blocks, nullptr, problem.budgets, sums.data(), limits);
-  std::vector<int64_t> order(space.n), offsets(1);
-  std::iota(order.begin(), order.end(), 0);
-  for (int64_t g = 0; g < groups.count; ++g) {
-    const auto first = order.begin() + groups.offsets[g];
-    std::stable_sort(first, first + groups[g].size,
-                     [&](auto a, auto b) { return sums[a] < sums[b]; });
-    std::transform(first, first + problem.budgets[g], problem.picks + offsets.back(),
-                   [&](int64_t place) { return groups.items[place]; });
-    offsets.push_back(offsets.back() + problem.budgets[g]);
-  }
+  const Inverted picks = smallest(groups, sums.data(), problem.budgets, threads, limits);
+  std::copy(picks.items.begin(), picks.items.end(), problem.picks);
+  std::vector<int64_t> owners(space.n);
   std::vector<float> distances(space.n);
-  const Blocks blocks{{groups.count, offsets.data(), problem.picks}, groups};
-  engine.nearest(space, blocks, 1, false, order.data(), distances.data(), limits);
+  const Blocks blocks{{groups.count, picks.offsets.data(), problem.picks}, groups};
+  engine.nearest(space, blocks, 1, false, owners.data(), distances.data(), limits);
   for (int64_t place = 0; place < space.n; ++place) {
-    problem.owners[groups.items[place]] = order[place];
+    problem.owners[groups.items[place]] = owners[place];
     problem.distances[groups.items[place]] = distances[place];
   }
-}
-
-void weigh(const Space& space, const Cover& problem, Selection& selection) {
-  for (const int64_t pick : selection.indices) {
-    if (space.metric != Metric::precomputed) problem.owners[pick] = pick;  // even a duplicate
-  }
-  std::vector<int64_t> counts(space.n);
-  int64_t covered = 0;
-  for (int64_t i = 0; i < space.n; ++i) {
-    if (problem.owners[i] < 0) continue;
-    ++counts[problem.owners[i]], ++covered;
-    selection.cost += problem.distances[i];
-  }
-  selection.cost /= covered * space.distance_gain();
-  for (const int64_t pick : selection.indices) selection.weights.push_back(counts[pick]);
 }
 
 }  // namespace
@@ -108,12 +86,15 @@ Selection select(const Matrix& rows, int64_t k, const Options& options) {
       distances.data(), owners.data(), selection.indices.data()};
   const Limits limits{options.limits.memory - held, options.limits.poll};
   try {
-    options.method == Method::central ? central(*engine, space, problem, limits)
+    options.method == Method::central ? central(*engine, space, problem, options.threads, limits)
                                       : engine->cover(space, problem, limits);
   } catch (const MemoryShortage& shortage) {
     throw MemoryShortage(held + shortage.needed);
   }
-  weigh(space, problem, selection);
+  const Weighing found =
+      weigh(space, {problem.picks, k}, problem.owners, problem.distances, nullptr);
+  selection.weights.assign(found.weights.begin(), found.weights.end());
+  selection.cost = found.cost;
   return selection;
 }
 

@@ -1,8 +1,8 @@
 // FasterPAM's eager swaps (Schubert and Rousseeuw 2021), on the pairs that can matter.
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 
+#include "cpu/team.h"
 #include "pycrust/host.h"
 
 namespace pycrust {
@@ -45,30 +45,50 @@ class RemovalCosts {
   std::vector<bool> changed_;
 };
 
+constexpr int32_t kNobody = -1;
+
+struct Sample {
+  float first, second;  // the distances to its two nearest picks, or its radius
+  float weight;
+  int32_t place;  // of the nearest
+};
+
+struct Reach {
+  float distance;
+  int32_t place;
+};
+
+// What is known of the points of all groups.
+struct State {
+  const Pairs& pairs;
+  const float* radii;
+  std::vector<Sample> samples;
+  std::vector<std::vector<Reach>> in_reach;
+  std::vector<char> picked;
+};
+
 class Swapper {
  public:
-  Swapper(const Pairs& pairs, int64_t n, const float* radii, const float* weights,
-          std::vector<int64_t>& picks)
-      : pairs_(pairs),
-        radii_(radii),
+  Swapper(State& state, int64_t* picks, int32_t k)
+      : state_(state),
+        pairs_(state.pairs),
+        samples_(state.samples.data()),
         picks_(picks),
-        nobody_(picks.size()),
-        samples_(n),
-        in_reach_(n),
-        picked_(pairs.offsets.size() - 1),
-        removal_(picks.size()),
-        changes_(picks.size() + 1) {
-    for (int64_t i = 0; i < n; ++i)
-      samples_[i] = {radii[i], radii[i], weights ? weights[i] : 1, nobody_};
-    for (int32_t place = 0; place < nobody_; ++place) set(place, true);
+        removal_(k),
+        changes_(k + 1) {
+    for (int32_t place = 0; place < k; ++place) set(place, true);
     // Smaller gains are within the rounding of the distances.
-    for (const Sample& sample : samples_)
-      least_gain_ += 1e-6 * sample.weight * sample.first / nobody_;
+    for (int32_t place = 0; place < k; ++place) {
+      for (int64_t at = pairs_.offsets[picks[place]]; at < pairs_.offsets[picks[place] + 1]; ++at) {
+        const Sample& sample = samples_[pairs_.samples[at]];
+        if (sample.place == place) least_gain_ += 1e-6 * sample.weight * sample.first / k;
+      }
+    }
   }
 
   // Swaps the candidate for the pick that it best replaces, if that lowers the cost.
   bool try_swap(int64_t candidate) {
-    if (picked_[candidate]) return false;
+    if (state_.picked[candidate]) return false;
     const int64_t first = pairs_.offsets[candidate], last = pairs_.offsets[candidate + 1];
     if (touched_.size() < static_cast<size_t>(last - first)) touched_.resize(last - first);
     double shared = 0;
@@ -76,7 +96,7 @@ class Swapper {
     for (int64_t at = first; at < last; ++at) {
       const Sample& sample = samples_[pairs_.samples[at]];
       const float d = pairs_.distances[at];
-      double& change = changes_[sample.place];
+      double& change = changes_[sample.place + 1];
       touched_[touched] = sample.place;
       touched += change == 0;
       shared += sample.weight * std::min(d - sample.first, 0.0f);
@@ -86,11 +106,11 @@ class Swapper {
     double least = removal_[best];
     for (int64_t i = 0; i < touched; ++i) {
       const int32_t place = touched_[i];
-      if (place != nobody_ && removal_[place] + changes_[place] < least) {
-        least = removal_[place] + changes_[place];
+      if (place != kNobody && removal_[place] + changes_[place + 1] < least) {
+        least = removal_[place] + changes_[place + 1];
         best = place;
       }
-      changes_[place] = 0;
+      changes_[place + 1] = 0;
     }
     if (least + shared >= -least_gain_) return false;
     set(best, false);
@@ -100,23 +120,14 @@ class Swapper {
   }
 
  private:
-  struct Sample {
-    float first, second;  // the distances to its two nearest picks, or its radius
-    float weight;
-    int32_t place;  // of the nearest
-  };
-  struct Reach {
-    float distance;
-    int32_t place;
-  };
-
   // Adds or removes the pick at `place`.
   void set(int32_t place, bool present) {
     const int64_t candidate = picks_[place];
-    picked_[candidate] = present;
+    state_.picked[candidate] = present;
     for (int64_t at = pairs_.offsets[candidate]; at < pairs_.offsets[candidate + 1]; ++at) {
-      std::vector<Reach>& reach = in_reach_[pairs_.samples[at]];
+      std::vector<Reach>& reach = state_.in_reach[pairs_.samples[at]];
       if (present) {
+        reach.reserve(8);
         reach.push_back({pairs_.distances[at], place});
       } else {
         reach.erase(std::find_if(reach.begin(), reach.end(),
@@ -129,12 +140,12 @@ class Swapper {
   void rank(int32_t i) {
     Sample& sample = samples_[i];
     const auto book = [&](double sign) {
-      if (sample.place == nobody_) return;
+      if (sample.place == kNobody) return;
       removal_.add(sample.place, sign * sample.weight * (sample.second - sample.first));
     };
     book(-1);
-    sample = {radii_[i], radii_[i], sample.weight, nobody_};
-    for (const Reach& pick : in_reach_[i]) {
+    sample = {state_.radii[i], state_.radii[i], sample.weight, kNobody};
+    for (const Reach& pick : state_.in_reach[i]) {
       sample.second = std::min(sample.second, std::max(sample.first, pick.distance));
       if (pick.distance < sample.first)
         sample = {pick.distance, sample.second, sample.weight, pick.place};
@@ -142,36 +153,41 @@ class Swapper {
     book(1);
   }
 
+  State& state_;
   const Pairs& pairs_;
-  const float* radii_;
-  std::vector<int64_t>& picks_;
-  const int32_t nobody_;
-  std::vector<Sample> samples_;
-  std::vector<std::vector<Reach>> in_reach_;
-  std::vector<bool> picked_;
+  Sample* const samples_;
+  int64_t* const picks_;
   RemovalCosts removal_;
-  std::vector<double> changes_;
+  std::vector<double> changes_;  // for nobody, then for each pick
   std::vector<int32_t> touched_;
   double least_gain_ = 0;
 };
 
 }  // namespace
 
-void swap_picks(const Pairs& pairs, int64_t n, const float* radii, const float* weights,
-                std::vector<int64_t>& picks, const Limits& limits) {
+std::vector<int64_t> swap_picks(const Pairs& pairs, int64_t n, const float* radii,
+                                const float* weights, const int64_t* first_candidate,
+                                const Lists& picks, int threads, const Limits& limits) {
   constexpr int64_t kMostPasses = 12;
-  if (picks.empty()) return;
-  Swapper swapper(pairs, n, radii, weights, picks);
-  const int64_t candidates = pairs.offsets.size() - 1;
-  auto polled = std::chrono::steady_clock::now();
-  for (int64_t step = 0, idle = 0; idle < candidates && step < kMostPasses * candidates; ++step) {
-    idle = swapper.try_swap(step % candidates) ? 0 : idle + 1;
-    if (step % 256 || !limits.poll) continue;
-    const auto now = std::chrono::steady_clock::now();
-    if (now - polled < std::chrono::milliseconds(50)) continue;
-    limits.poll(std::min(step, candidates));
-    polled = now;
+  State state{pairs, radii, std::vector<Sample>(n), std::vector<std::vector<Reach>>(n),
+              std::vector<char>(pairs.offsets.size())};
+  for (int64_t i = 0; i < n; ++i) {
+    state.samples[i] = {radii[i], radii[i], weights ? weights[i] : 1, kNobody};
   }
+  std::vector<int64_t> places(picks.items, picks.items + picks.total());
+  cpu::Crew crew(threads, limits);
+  cpu::Team(crew).each_row(
+      picks.count, 10.0 * pairs.samples.size() / (picks.count + 1), [&](int64_t g) {
+        if (!picks[g].size) return;
+        Swapper swapper(state, &places[picks.offsets[g]], picks[g].size);
+        const int64_t first = first_candidate[g], count = first_candidate[g + 1] - first;
+        for (int64_t step = 0, idle = 0; idle < count && step < kMostPasses * count; ++step) {
+          idle = swapper.try_swap(first + step % count) ? 0 : idle + 1;
+          if (step % 256 == 255) crew.tick(0);
+        }
+        crew.tick(count);
+      });
+  return places;
 }
 
 }  // namespace pycrust

@@ -33,8 +33,8 @@ Geometry::Geometry(const Space& space, const Kernels& kernels, bool precise)
   const bool zero_axis = space.metric == Metric::cosine;
   const int64_t features = space.features.cols + space.bias + zero_axis;
   const int64_t residuals = space.factored() ? space.residuals.cols + zero_axis : 0;
-  layout.feature_room = round_up(features, kPanel);
-  layout.residual_room = round_up(residuals, kPanel);
+  layout.feature_room = round_up(features, kernels.room_step);
+  layout.residual_room = round_up(residuals, kernels.room_step);
   layout.feature_words = pieces(features, precise ? 1 : 2);
   layout.residual_words = pieces(residuals, precise ? 1 : 2);
   layout.depth = kTerms + layout.feature_words + layout.residual_words;
@@ -42,14 +42,14 @@ Geometry::Geometry(const Space& space, const Kernels& kernels, bool precise)
   // The offset makes truncation round down.
   std::minstd_rand random;
   dither_.resize(std::max(layout.feature_room, layout.residual_room));
-  for (double& value : dither_) value = 32768 + random() % 65536 / 65536.0;
+  for (float& value : dither_) value = 32768 + random() % 128 / 128.0f + 1 / 256.0f;
   layout.dither = dither_.data();
 }
 
 int64_t Geometry::strip_height() const {
   if (precomputed()) return 64;
   if (layout.depth < 48) return 2 * kPanel;
-  return std::clamp(6000 / layout.depth * kPanel, kPanel, kTallestStrip);  // within a 512 KB cache
+  return std::clamp(26'000 / layout.depth * kPanel, kPanel, kTallestStrip);  // under 2 MB
 }
 
 int64_t Geometry::worker_bytes() const {

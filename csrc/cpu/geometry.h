@@ -38,7 +38,7 @@ class Geometry {
   void measure(int64_t point, const int32_t* others, int64_t count, float* out, Team team) const;
 
  private:
-  std::vector<double> dither_;
+  std::vector<float> dither_;
 };
 
 }  // namespace pycrust::cpu

@@ -13,16 +13,17 @@ namespace pycrust::cpu {
 // float in a precise panel.
 constexpr int64_t kPanel = 16;
 constexpr int64_t kTerms = 3;
-constexpr float kFar = 1e30f;  // the squared norm of a panel's unused places
+constexpr int64_t kStretch = 400;  // words at most in one pass over a tile, to stay in cache
+constexpr float kFar = 1e30f;      // the squared norm of a panel's unused places
 
 struct Layout {
-  // Coordinates after embedding, each part padded with zeros to a multiple of kPanel.
+  // Coordinates after embedding, each part padded with zeros to a multiple of room_step.
   int64_t feature_room, residual_room;
   int64_t feature_words, residual_words;
   int64_t depth;  // words in all
   bool precise;   // float products that estimate distances, rather than bounds on them
   bool root;      // the distance is the Euclidean one, not its square
-  const double* dither;
+  const float* dither;
 };
 
 struct Gain {
@@ -57,9 +58,14 @@ struct Kernels {
   // The same on a list, compacted in place; `current` and `weights` (or null) go by id.
   Gain (*thin)(int32_t* ids, float* values, int64_t count, const float* current,
                const float* weights);
-  // out[g] = the least of row[g], row[g + groups], ...; groups is a multiple of kPanel.
-  void (*minima)(const float* row, int64_t cols, int64_t groups, float* out);
-  // Lists the columns with low < value <= high, and returns their number.
+  // A value that at least `rank` of the row's do not exceed, and seldom many more; infinite if it
+  // has too few. None is negative. `scratch` has room for 4 * rank + kPanel.
+  float (*ceiling)(const float* row, int64_t cols, int64_t rank, float* scratch);
+  // Each value's place once they are sorted, equal ones in their order; in time count^2. Both lists
+  // have kPanel spare places.
+  void (*rank)(const float* values, int64_t count, int32_t* places);
+  // Lists the columns with low < value <= high, and returns their number. `out` has room for
+  // twice the columns and a panel.
   int64_t (*between)(const float* row, int64_t cols, float low, float high, int32_t* out);
 
   // 16-bit codes, rounded down, of the 32 octaves above `floor`. `mirror`, unless null, gets the
@@ -75,6 +81,7 @@ struct Kernels {
 
   // From this depth on, reading a stored bound beats computing it again.
   int64_t store_from_depth;
+  int64_t room_step;  // a multiple of kPanel, and at least two vectors of floats
 };
 
 }  // namespace pycrust::cpu

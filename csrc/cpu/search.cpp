@@ -17,31 +17,15 @@ class Shortlist {
            int64_t* points, float* distances, Team team) {
     const Kernels& kernels = table.geometry.kernels;
     std::fill(bounds + table.columns.size, bounds + table.width, HUGE_VALF);
-    // The r-th smallest of the minima of some groups is at least the r-th smallest of all.
     const int64_t rank = count + skip_self;
-    const int64_t groups = std::min(table.width, round_up(3 * rank, kPanel));
-    float* minima = values_.room(groups);
-    kernels.minima(bounds, table.width, groups, minima);
-    float high = kFar;
-    if (rank == 1) {
-      for (int64_t g = 0; g < groups; ++g) high = std::min(high, minima[g]);
-    } else if (rank <= groups) {
-      std::nth_element(minima, minima + rank - 1, minima + groups);
-      high = std::min(high, minima[rank - 1]);
-    }
-
-    high = std::min(kFar, high * 1.002f);  // spares most rows a second pass
-
+    float* scratch = exact_.room(4 * rank + kPanel);
+    int32_t* columns = columns_.room(2 * table.width + kPanel);
     best_.clear();
-    int32_t* columns = columns_.room(table.width + kPanel);
+    // A little more spares most rows a second pass.
+    float high = std::min(kFar, 1.002f * kernels.ceiling(bounds, table.width, rank, scratch));
     for (float low = -1; low < high;) {
-      const int64_t found = kernels.between(bounds, table.width, low, high, columns);
-      open_.clear();
-      for (int64_t i = 0; i < found; ++i) {
-        if (skip_self && table.ids()[columns[i]] == sample) continue;
-        open_.push_back(entry(bounds[columns[i]], columns[i]));
-      }
-      measure_open(table, sample, count, team);
+      const Found found{bounds, columns, kernels.between(bounds, table.width, low, high, columns)};
+      measure(table, sample, found, count, skip_self, team);
       low = high;
       high = full(count) ? value(best_.back()) : kFar;
     }
@@ -64,40 +48,57 @@ class Shortlist {
 
   bool full(int64_t count) const { return static_cast<int64_t>(best_.size()) == count; }
 
-  // Measures in order of the bounds, until no more can enter the best `count`.
-  void measure_open(const Table& table, int64_t sample, int64_t count, Team team) {
-    if (open_.size() > 1) std::sort(open_.begin(), open_.end());
+  struct Found {
+    const float* bounds;
+    int32_t* columns;
+    int64_t count;
+  };
+
+  // Measures the columns that can enter the best `count`, a batch at a time.
+  void measure(const Table& table, int64_t sample, Found found, int64_t count, bool skip_self,
+               Team team) {
     const Geometry& geometry = table.geometry;
-    int32_t* ids = ids_.room(count);
-    float* exact = exact_.room(count);
-    for (size_t at = 0; at < open_.size();) {
-      const int64_t wanted = full(count) ? count : count - best_.size();
+    const int64_t most = 2 * count + 2;
+    int32_t* ids = ids_.room(most + kPanel);
+    for (int64_t at = 0; at < found.count;) {
+      const uint64_t bar = full(count) ? best_.back() : ~uint64_t{};
+      if (bar < entry(0, found.columns[at])) return;  // as among duplicates
       int64_t size = 0;
-      for (; size < wanted && at + size < open_.size(); ++size) {
-        if (full(count) && open_[at + size] > best_.back()) break;
-        ids[size] = table.ids()[column(open_[at + size])];
+      for (; size < most && at < found.count; ++at) {
+        const int32_t column = found.columns[size] = found.columns[at];
+        const int32_t id = ids[size] = table.ids()[column];
+        size += (entry(found.bounds[column], column) < bar) & !(skip_self && id == sample);
       }
-      if (!size) return;
       if (geometry.precomputed()) {  // the only distance with a direction
         const int32_t self = sample;
-        for (int64_t i = 0; i < size; ++i) geometry.measure(ids[i], &self, 1, exact + i, team);
-      } else {
-        geometry.measure(sample, ids, size, exact, team);
+        for (int64_t i = 0; i < size; ++i) geometry.measure(ids[i], &self, 1, &exact_[i], team);
+      } else if (size) {
+        geometry.measure(sample, ids, size, exact_.get(), team);
       }
-      for (int64_t i = 0; i < size; ++i) {
-        const uint64_t next = entry(exact[i], column(open_[at++]));
-        if (!full(count)) best_.push_back(~uint64_t{});
-        if (next > best_.back()) continue;
-        size_t place = best_.size() - 1;
-        for (; place && best_[place - 1] > next; --place) best_[place] = best_[place - 1];
-        best_[place] = next;
-      }
+      admit(geometry.kernels, found.columns, size, count);
     }
   }
 
-  Buffer<float> values_, exact_;
+  void admit(const Kernels& kernels, const int32_t* columns, int64_t size, int64_t count) {
+    if (best_.empty()) {
+      best_.resize(size);
+      kernels.rank(exact_.get(), size, ids_.get());
+      for (int64_t i = 0; i < size; ++i) best_[ids_[i]] = entry(exact_[i], columns[i]);
+      return best_.resize(std::min(size, count));
+    }
+    for (int64_t i = 0; i < size; ++i) {
+      const uint64_t next = entry(exact_[i], columns[i]);
+      if (!full(count)) best_.push_back(~uint64_t{});
+      if (next > best_.back()) continue;
+      size_t place = best_.size() - 1;
+      for (; place && best_[place - 1] > next; --place) best_[place] = best_[place - 1];
+      best_[place] = next;
+    }
+  }
+
+  Buffer<float> exact_;
   Buffer<int32_t> columns_, ids_;
-  std::vector<uint64_t> open_, best_;
+  std::vector<uint64_t> best_;
 };
 
 }  // namespace
@@ -107,7 +108,7 @@ void nearest(const Geometry& geometry, const Blocks& blocks, int64_t count, bool
   const auto demand = [&](int64_t b) {
     const int64_t rows = blocks.samples[b].size, columns = blocks.candidates[b].size;
     return Demand{Table::work(geometry, rows, columns) + rows * count * geometry.point_work(),
-                  Table::bytes(geometry, columns) + columns * (8 * 4 + 16) * team.size()};
+                  Table::bytes(geometry, columns) + columns * (8 * 4 + 8) * team.size()};
   };
   schedule(team, blocks.count(), memory, demand, [&](int64_t b, Team own, int64_t share) {
     const int64_t offset = blocks.samples.offsets[b] * count;

@@ -88,6 +88,15 @@ class Team {
          [&](int64_t i, int worker) { task(i * step, std::min(step, count - i * step), worker); });
   }
 
+  // Calls task(i) for each i below `count`, each of which takes about `work` nanoseconds.
+  template <class Task>
+  void each_row(int64_t count, double work, const Task& task) const {
+    (count * work < 1e5 ? alone() : *this)  // less than starting a thread
+        .each_piece(count, 1 + 2e4 / (work + 1), [&](int64_t first, int64_t size, int) {
+          for (int64_t i = first; i < first + size; ++i) task(i);
+        });
+  }
+
  private:
   Crew* crew_;
   int size_;

@@ -9,12 +9,12 @@
 
 #include "pycrust/engine.h"
 #include "pycrust/host.h"
+#include "pycrust/vote.h"
 
 namespace py = pybind11;
 using namespace pycrust;
 using namespace pybind11::literals;
 
-void bind_ballots(py::module_& module);
 void bind_cuda(py::module_& module);
 
 namespace {
@@ -28,10 +28,11 @@ void require(bool condition, const char* message) {
   if (!condition) throw std::invalid_argument(message);
 }
 
-void require_below(const Integers& values, int64_t end, const char* message) {
-  const int64_t* data = values.data();
-  require(std::all_of(data, data + values.size(), [&](int64_t v) { return v >= 0 && v < end; }),
-          message);
+void require_below(const Integers& values, int64_t end, const char* message, int64_t least = 0) {
+  // Either difference is negative for a value out of range. Without a branch, the loop vectorises.
+  uint64_t signs = 0;
+  for (const uint64_t v : Span{values.data(), values.size()}) signs |= (v - least) | (end - 1 - v);
+  require(signs >> 63 == 0, message);
 }
 
 template <class T>
@@ -65,6 +66,10 @@ Array<T> adopt(std::vector<T>&& values) {
   auto* owned = new std::vector<T>(std::move(values));
   const py::capsule owner(owned, [](void* p) { delete static_cast<std::vector<T>*>(p); });
   return Array<T>(owned->size(), owned->data(), owner);
+}
+
+ListArrays adopt(Inverted&& lists) {
+  return {adopt(std::move(lists.offsets)), adopt(std::move(lists.items))};
 }
 
 // Runs `call` without the GIL, taking it back now and then for Ctrl-C and for `poll`.
@@ -177,6 +182,18 @@ void bind_engine(py::module_& m) {
                       [&](const Limits& limits) { engine.sums(space, all, w, r, sums, limits); });
              return out;
            })
+      .def("within",
+           [](Engine& engine, const Space& space, const ListArrays& candidates,
+              const ListArrays& samples, const Array<float>& radii, int64_t memory,
+              const py::object& poll) {
+             const Blocks all = blocks(space, candidates, samples);
+             const float* r = sized(radii, space.n);
+             Pairs pairs = released(memory, poll, [&](const Limits& limits) {
+               return engine.within(space, all, r, limits);
+             });
+             return std::tuple(adopt(std::move(pairs.offsets)), adopt(std::move(pairs.samples)),
+                               adopt(std::move(pairs.distances)));
+           })
       .def("nearest", [](Engine& engine, const Space& space, const ListArrays& candidates,
                          const ListArrays& samples, int64_t count, bool skip_self, int64_t memory,
                          const py::object& poll) {
@@ -195,20 +212,23 @@ void bind_engine(py::module_& m) {
   m.def("instruction_sets", instruction_sets);
 }
 
+Integers swapped(Engine& engine, const Space& space, const ListArrays& candidates,
+                 const ListArrays& samples, const Array<float>& radii,
+                 const std::optional<Array<float>>& weights, const Integers& first_candidate,
+                 const ListArrays& places, int threads, int64_t memory, const py::object& poll) {
+  const Blocks all = blocks(space, candidates, samples);
+  const float *r = sized(radii, space.n), *w = sized(weights, space.n);
+  const Lists picks = lists(places, all.candidates.total());
+  const int64_t* first = sized(first_candidate, picks.count + 1);
+  require_below(first_candidate, all.candidates.total() + 1, "a group is out of range");
+  return adopt(released(memory, poll, [&](const Limits& limits) {
+    const Pairs pairs = engine.within(space, all, r, limits);
+    return swap_picks(pairs, space.n, r, w, first, picks, threads, limits);
+  }));
+}
+
 void bind_host(py::module_& m) {
-  m.def("swap_picks", [](Engine& engine, const Space& space, const ListArrays& candidates,
-                         const ListArrays& samples, const Array<float>& radii,
-                         const std::optional<Array<float>>& weights, const Integers& places,
-                         int64_t memory, const py::object& poll) {
-    const Blocks all = blocks(space, candidates, samples);
-    const float *r = sized(radii, space.n), *w = sized(weights, space.n);
-    require_below(places, all.candidates.total(), "a pick is out of range");
-    std::vector<int64_t> picks(places.data(), places.data() + places.size());
-    released(memory, poll, [&](const Limits& limits) {
-      swap_picks(engine.within(space, all, r, limits), space.n, r, w, picks, limits);
-    });
-    return adopt(std::move(picks));
-  });
+  m.def("swap_picks", swapped);
   m.def("gain", gain);
   m.def("apportion", [](int64_t k, const Integers& sizes) {
     return adopt(apportion(k, {sizes.data(), sizes.size()}));
@@ -218,9 +238,80 @@ void bind_host(py::module_& m) {
     const int64_t* data = keys.data();
     require(std::all_of(data, data + keys.size(), [&](int64_t key) { return key < count; }),
             "a key is out of range");
-    Inverted lists = invert({data, keys.size()}, count, width);
-    return std::pair(adopt(std::move(lists.offsets)), adopt(std::move(lists.items)));
+    return adopt(invert({data, keys.size()}, count, width));
   });
+  m.def("smallest", [](const ListArrays& arrays, const Array<double>& values,
+                       const Integers& counts, int threads) {
+    const Lists all = lists(arrays, INT64_MAX);
+    const double* v = sized(values, all.total());
+    const int64_t* c = sized(counts, all.count);
+    require(std::none_of(v, v + all.total(), [](double x) { return x != x; }), "a value is NaN");
+    return adopt(released(
+        0, py::none(), [&](const Limits& limits) { return smallest(all, v, c, threads, limits); }));
+  });
+  m.def("weigh", [](const Space& space, const Integers& picks, const Integers& owners,
+                    const Array<float>& distances, const std::optional<Array<double>>& weights) {
+    require_below(picks, space.n, "a pick is out of range");
+    require_below(owners, space.n, "an owner is out of range", -1);
+    Weighing found = weigh(space, {picks.data(), picks.size()}, sized(owners, space.n),
+                           sized(distances, space.n), sized(weights, space.n));
+    return std::pair(adopt(std::move(found.weights)), found.cost);
+  });
+}
+
+Ballots draw_up(const Integers& neighbours, const Array<float>& distances, const Integers& codes,
+                int threads) {
+  const int64_t n = codes.size(), width = n ? neighbours.size() / n : 0;
+  require(width > 0 && width <= Ballots::kMostVoters, "the number of voters is out of range");
+  require_below(neighbours, n, "a voter is out of range");
+  require_below(codes, INT32_MAX, "a class is out of range");
+  const int64_t* voters = sized(neighbours, n * width);
+  const float* apart = sized(distances, n * width);
+  return released(0, py::none(), [&](const Limits& limits) {
+    return Ballots(voters, apart, width, {codes.data(), n}, threads, limits);
+  });
+}
+
+template <class T, size_t kWidth>
+Array<T> transposed(const std::vector<std::array<T, kWidth>>& rows) {
+  Array<T> columns({kWidth, rows.size()});
+  T* out = columns.mutable_data();
+  for (size_t j = 0; j < kWidth; ++j) {
+    for (const auto& row : rows) *out++ = row[j];
+  }
+  return columns;
+}
+
+void bind_vote(py::module_& m) {
+  m.attr("SLOTS") = Ballots::kSlots;
+  py::class_<Ballots>(m, "Ballots")
+      .def(py::init(&draw_up))
+      .def_property_readonly("classes",
+                             [](const Ballots& ballots) { return transposed(ballots.classes); })
+      .def_property_readonly("copies",
+                             [](const Ballots& ballots) {
+                               return Array<int8_t>(ballots.copies.size(), ballots.copies.data());
+                             })
+      .def("count",
+           [](const Ballots& ballots, const Array<float>& strengths) {
+             const int64_t n = ballots.classes.size();
+             const float* strength = sized(strengths, n);
+             std::vector<Ballots::Vote> votes(n);
+             for (int64_t i = 0; i < n; ++i) votes[i] = {{ballots.classes[i][0]}, {strength[i]}};
+             std::vector<Ballots::Shares> shares(n);
+             released(0, py::none(), [&](const Limits& limits) {
+               ballots.count(votes.data(), shares.data(), limits);
+             });
+             return transposed(shares);
+           })
+      .def("deliberate", [](const Ballots& ballots) {
+        std::vector<double> trust(ballots.classes.size());
+        std::vector<int64_t> rivals(trust.size());
+        const double merit = released(0, py::none(), [&](const Limits& limits) {
+          return deliberate(ballots, trust.data(), rivals.data(), limits);
+        });
+        return std::tuple(adopt(std::move(trust)), adopt(std::move(rivals)), merit);
+      });
 }
 
 }  // namespace
@@ -238,7 +329,7 @@ PYBIND11_MODULE(_core, m) {
   bind_views(m);
   bind_engine(m);
   bind_host(m);
-  bind_ballots(m);
+  bind_vote(m);
 #if defined(PYCRUST_WITH_CUDA)
   bind_cuda(m);
   m.attr("with_cuda") = true;

@@ -17,11 +17,10 @@ import numpy as np
 from pycrust import select
 from pycrust._core import SLOTS, Ballots
 from pycrust.replay.quotas import quotas
-from pycrust.selection.arrays import Bools, Doubles, Floats, Ints
+from pycrust.selection.arrays import Bools, Choices, Doubles, Floats, Ints
 from pycrust.selection.run import Run
 from pycrust.selection.search import nearest, neighbours
 from pycrust.selection.space import as_space
-from pycrust.selection.trust.noise import Choices
 from pycrust.selection.trust.ranks import places
 
 _VOTERS = 16

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from pycrust.selection import checks, classes
-from pycrust.selection.arrays import Bools, Doubles
+from pycrust.selection.arrays import Bools
 from pycrust.selection.gradients import Gradients
 from pycrust.selection.lists import Lists
-from pycrust.selection.problem import Problem, Solution
+from pycrust.selection.problem import Problem
 from pycrust.selection.refine import check_memory, refined
 from pycrust.selection.result import Selection
 from pycrust.selection.run import Run
@@ -108,12 +108,12 @@ def select(
         solution, solver = solve(problem, "medoids" if method == "robust" else method, run)
         if refine:
             solution = refined(problem, solution, run)
-    weights, cost = _weigh(problem, solution, given_weights)
     indices = solution.picks
     if len(fill.items):
         keys = np.concatenate([Lists.sized(problem.budgets, indices).keys(), fill.keys()])
         indices = np.concatenate([indices, fill.items])[np.argsort(keys, kind="stable")]
-    return Selection(indices, weights[indices], cost, method, solver, run.ledger.stages)
+    weights, cost = space.weigh(indices, solution.coverage, given_weights)
+    return Selection(indices, weights, cost, method, solver, run.ledger.stages)
 
 
 def chosen_method(method: str, labels: Any, embedding: Any, refine: bool) -> str:
@@ -136,24 +136,5 @@ def _among_trusted(problem: Problem, trusted: Bools, trust: Any) -> tuple[Proble
     covered = trusted if problem.kept is None else trusted | problem.kept
     doubted = candidates.where(~trusted[candidates.items])
     budgets = np.minimum(problem.budgets, candidates.sizes - doubted.sizes)
-    short = problem.budgets - budgets
-    doubted = doubted.first(doubted.sizes * (short > 0))
-    order = np.lexsort((-trust[doubted.items], doubted.keys()))
-    fill = Lists(doubted.offsets, doubted.items[order]).first(short)
+    fill = doubted.smallest(-trust[doubted.items], problem.budgets - budgets)
     return replace(problem, groups=groups.where(covered[groups.items]), budgets=budgets), fill
-
-
-def _weigh(problem: Problem, solution: Solution, weights: Doubles | None) -> tuple[Any, float]:
-    """How much each row stands for, and the mean distance."""
-    owners, distances = solution.coverage.owners, solution.coverage.distances
-    if problem.space.metric != "precomputed":
-        owners[solution.picks] = solution.picks  # even where an earlier pick is its duplicate
-    n, covered = len(owners), owners >= 0
-    if not covered.all():
-        owners, distances = owners[covered], distances[covered]
-        weights = None if weights is None else weights[covered]
-    totals = np.bincount(owners, weights, n)
-    if not totals.any():
-        return totals, 0.0
-    summed = distances.sum(dtype=np.float64) if weights is None else (distances * weights).sum()
-    return totals, float(summed / totals.sum()) * problem.space.unit

@@ -16,6 +16,7 @@ Ints = NDArray[np.int64]
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
 Bools = NDArray[np.bool_]
+Choices = NDArray[np.signedinteger[Any]]  # class codes
 
 MOST_ROWS = 2**31 - 1
 _LARGEST_VALUE = 1e60  # its fourth power must fit a double

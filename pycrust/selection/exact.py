@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from pycrust.selection.arrays import Ints
 from pycrust.selection.lists import Lists
 from pycrust.selection.problem import Problem, Solution
@@ -33,8 +31,7 @@ def most_central(problem: Problem, candidates: Lists, samples: Lists, run: Run) 
     """Each group's budget of `candidates`, in order of their summed distance to `samples`."""
     candidates = candidates.first(candidates.sizes * (problem.budgets > 0))
     sums = problem.space.sums(candidates, samples, problem.weights, problem.budgets, run)
-    ranked = Lists(candidates.offsets, candidates.items[np.lexsort((sums, candidates.keys()))])
-    return ranked.first(problem.budgets).items
+    return candidates.smallest(sums, problem.budgets, run.threads).items
 
 
 def drawn(problem: Problem, run: Run) -> Ints:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pycrust import _core
-from pycrust.selection.arrays import Bools, Ints
+from pycrust.selection.arrays import Bools, Doubles, Ints
 
 
 class Lists(NamedTuple):
@@ -63,6 +63,10 @@ class Lists(NamedTuple):
             return self
         shifts = np.repeat(self.offsets[:-1] - cut.offsets[:-1], sizes)
         return Lists(cut.offsets, self.items[shifts + np.arange(len(shifts))])
+
+    def smallest(self, values: Doubles, counts: Ints, threads: int = 1) -> Lists:
+        """The `counts` items of each list with the least `values`, in that order; ties by place."""
+        return Lists(*_core.smallest(self, values, counts, threads))
 
     def spread(self, count: int, head: int = 0) -> Lists:
         """Each list cut to at most `count` items: its first `head`, and the rest evenly spaced."""

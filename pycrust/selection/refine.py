@@ -1,7 +1,8 @@
 """Improve k-medoids by swaps, as FasterPAM does (Schubert and Rousseeuw 2021), without its matrix.
 
 A swap concerns a sample only if the newcomer is nearer than its second pick. So each round lists
-the pairs within a little more than that, swaps on those lists, and checks the result.
+the pairs within a little more than that, swaps on those lists, and checks the result. Small groups
+take one round, all together, with longer lists.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ _ROUNDS = 6
 _LEAST_GAIN = 1e-3  # a round that saves a smaller share of the cost is the last
 _CANDIDATES, _PAIRS = 1000, 3e7  # for a round, over all clusters
 _POINT_BYTES = 400
+_SWAP_BYTES, _PAIR_BYTES = 200, 32  # for each row, and each pair, where groups are swapped whole
 
 
 def check_memory(problem: Problem, run: Run) -> None:
@@ -32,9 +34,14 @@ def check_memory(problem: Problem, run: Run) -> None:
 def refined(problem: Problem, solution: Solution, run: Run) -> Solution:
     """A solution that costs no more, group by group."""
     picks, coverage = Lists.sized(problem.budgets, solution.picks.copy()), solution.coverage
-    for group in np.flatnonzero(
-        (problem.budgets > 0) & (problem.budgets < problem.candidates.sizes)
-    ):
+    sizes = problem.groups.sizes
+    wanted = (problem.budgets > 0) & (problem.budgets < problem.candidates.sizes)
+    most = min(_PAIRS, (run.spare - len(problem.space) * _SWAP_BYTES) // (2 * _PAIR_BYTES))
+    small = wanted & (sizes <= _CANDIDATES) & (sizes**2 <= most)
+    turns = np.cumsum(sizes**2 * small) // max(most, 1)
+    for turn in np.unique(turns[small]):
+        _swap_whole(problem.only(small & (turns == turn)), picks, coverage, run)
+    for group in np.flatnonzero(wanted & ~small):
         rows = problem.groups.at(group)
         opened = Opened(problem.on(rows, len(picks.at(group))), run)
         before = np.searchsorted(rows[opened.rows], picks.at(group))
@@ -45,6 +52,30 @@ def refined(problem: Problem, solution: Solution, run: Run) -> Solution:
         coverage.owners[rows] = rows[part.coverage.owners]
         coverage.distances[rows] = part.coverage.distances
     return Solution(picks.items, coverage)
+
+
+def _swap_whole(problem: Problem, all_picks: Lists, coverage: Coverage, run: Run) -> None:
+    """One round for all of `problem`'s groups, which are small enough to try every candidate."""
+    space, groups, candidates = problem.space, problem.groups, problem.candidates
+    rows, homes, picks = groups.items, groups.keys(), all_picks.first(problem.budgets)
+    trial, before = problem.start(run), coverage.distances[rows]
+    farthest = np.zeros(len(problem.budgets), np.float32)
+    np.maximum.at(farthest, homes, before)
+    radii = trial.distances.copy()
+    radii[rows] = np.minimum(radii[rows], 4 * farthest[homes])
+    if problem.budgets.max() >= _PROBES:
+        radii[rows] = np.minimum(radii[rows], space.nearest(picks, groups, _PROBES, run)[1][:, -1])
+    places = np.empty(len(space), np.int64)
+    places[candidates.items] = np.arange(len(candidates.items))
+    found = space.swap(candidates, groups, radii, problem.weights, picks.through(places), run)
+    problem.assign(Lists(picks.offsets, found), trial, run)
+
+    changes = (trial.distances[rows] - before).astype(np.float64)
+    changes *= 1 if problem.weights is None else problem.weights[rows]
+    better = np.bincount(homes, changes, len(farthest)) < 0
+    all_picks.items[better[all_picks.keys()]] = found[better[picks.keys()]]
+    rows = rows[better[homes]]
+    coverage.owners[rows], coverage.distances[rows] = trial.owners[rows], trial.distances[rows]
 
 
 def _swapped(cloud: Cloud, picks: Ints, run: Run) -> tuple[Ints, Coverage]:
@@ -81,12 +112,9 @@ def _round(cloud: Cloud, picks: Ints, near: Ints, distances: Floats, run: Run) -
     while True:
         candidates = clusters.spread(most, most // 2)
         try:
-            places = cloud.space.swap(
-                candidates, samples, radii, cloud.weights, candidates.offsets[:-1], run
-            )
+            places = Lists.single(candidates.offsets[:-1])
+            return cloud.space.swap(candidates, samples, radii, cloud.weights, places, run)
         except MemoryLimitError:
             if most == 2:
                 raise
             most = max(2, min(most, int(clusters.sizes.max())) // 2)
-        else:
-            return candidates.items[places]

@@ -125,19 +125,39 @@ class Space:
         total, pairs = len(samples.items), _pairs(candidates, samples)
         return run.call("search", total, self.engine(run).nearest, *problem, pairs=pairs)
 
+    def weigh(self, picks: Ints, coverage: Coverage, weights: Doubles | None) -> tuple[Any, float]:
+        """How many points, or how much weight, each pick stands for; and the mean distance."""
+        totals, cost = _core.weigh(self.native, picks, coverage.owners, coverage.distances, weights)
+        return totals.astype(np.int64) if weights is None else totals, cost
+
     def swap(
         self,
         candidates: Lists,
         samples: Lists,
         radii: Floats,
         weights: Floats | None,
-        places: Ints,
+        places: Lists,
         run: Run,
     ) -> Ints:
-        """Improve the picks at `places` of candidates.items by swaps; return their new places."""
-        problem = (self.engine(run), self.native, candidates, samples, radii, weights, places)
+        """Improve the picks at `places` of candidates.items by swaps; return the new picks.
+
+        There is a list of places for each block, or one for them all.
+        """
+        first = candidates.offsets
+        first = first if len(places.offsets) == len(first) else first[[0, -1]]
+        problem = (
+            self.engine(run),
+            self.native,
+            candidates,
+            samples,
+            radii,
+            weights,
+            first,
+            places,
+        )
         total, pairs = len(candidates.items), _pairs(candidates, samples)
-        return run.call("swaps", total, _core.swap_picks, *problem, pairs=pairs)
+        found = run.call("swaps", total, _core.swap_picks, *problem, run.threads, pairs=pairs)
+        return candidates.items[found]
 
 
 def _pairs(candidates: Lists, samples: Lists) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pycrust.selection.arrays import Bools, Doubles, Floats, gain, on_host, vector
+from pycrust.selection.arrays import Bools, Doubles, Floats, Ints, gain, on_host, vector
 
 
 def sample_weights(sample_weight: Any, n: int, *, partial: bool = False) -> Doubles | None:
@@ -32,20 +32,26 @@ def scaled(weights: Doubles | None) -> Floats | None:
     return None if weights is None else (weights * gain(weights.max(initial=0))).astype(np.float32)
 
 
-def kept_mask(keep: Any, n: int) -> Bools | None:
-    listed = list(keep) if isinstance(keep, set | frozenset) else keep
-    rows = np.empty(0, np.int64) if keep is None else on_host(listed, "keep")
+def row_numbers(value: Any, name: str, n: int) -> Ints:
+    """A set, list, number or mask as checked rows below n, with their order and repeats kept."""
+    rows = on_host(sorted(value) if isinstance(value, set | frozenset) else value, name)
     if not rows.size:
-        return None
+        return np.empty(0, np.int64)
     if rows.dtype == bool:
-        return vector(rows, "keep, as a mask,", n)
+        return np.flatnonzero(vector(rows, f"{name}, as a mask,", n))
     if rows.dtype.kind not in "iu" or rows.ndim > 1:
         raise TypeError(
-            f"keep must list row numbers, got dtype {rows.dtype} and shape {rows.shape}"
+            f"{name} must list row numbers, got dtype {rows.dtype} and shape {rows.shape}"
         )
     outside = rows[(rows < 0) | (rows >= n)]
     if outside.size:
-        raise ValueError(f"keep must list rows from 0 to {n - 1}, got {outside[0]}")
+        raise ValueError(f"{name} must list rows from 0 to {n - 1}, got {outside[0]}")
+    return rows.astype(np.int64).reshape(-1)
+
+
+def kept_mask(keep: Any, n: int) -> Bools | None:
+    if keep is None or not len(rows := row_numbers(keep, "keep", n)):
+        return None
     kept = np.zeros(n, bool)
     kept[rows] = True
     return kept

@@ -63,8 +63,8 @@ def test_a_damaged_file_is_refused_by_name(saved, damage):
 
 
 def test_another_version_and_a_missing_file_are_refused(saved):
-    with pytest.raises(ValueError, match="format version 1, but this pycrust reads 2"):
-        storage.read(saved, storage._STREAM._replace(version="2"))
+    with pytest.raises(ValueError, match="format version 1, but this pycrust reads version 2"):
+        storage.read(saved, storage.Format("pycrust.StreamSelector", "2", "stream"))
     with pytest.raises(FileNotFoundError, match="no such file"):
         pycrust.StreamSelector.load(saved.parent)
 

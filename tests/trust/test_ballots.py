@@ -5,15 +5,25 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import rankdata
 
-from pycrust._core import EMPTY, SLOTS, Ballots
+from pycrust._core import SLOTS, Ballots
 from pycrust.selection.trust.ranks import places, quantiles
 
 quick = settings(max_examples=25, deadline=None, derandomize=True)
 
 
+def voices(indices, distances):
+    """Each voter's weight, by the formula, in float64."""
+    near, far = distances[:, [min(1, indices.shape[1] - 1)]].astype(float), distances[:, -1:]
+    width = np.maximum(far - near, 1e-4 * far)
+    own = np.clip(1 - (distances - near) / width, 0, 1)
+    returned = np.clip(1 - (distances - near[indices, 0]) / width[indices, 0], 0, 1)
+    weights = np.sqrt(own) * (1 + 8 * returned) / 9
+    return weights / (weights.sum(1, keepdims=True) + 1)
+
+
 @quick
 @given(
-    st.sampled_from([1, 7, 2051]),
+    st.sampled_from([1, 7, 1027]),
     st.integers(1, 32),
     st.sampled_from([1, 2, 5, 60, 40_000]),
     st.integers(0, 99),
@@ -23,20 +33,21 @@ def test_ballots_match_a_count_by_hand(n, count, class_count, seed):
     indices = rng.integers(0, n, (n, count))
     distances = np.sort(rng.random((n, count), np.float32), axis=1)
     codes = rng.integers(0, class_count, n, np.int32)
-    ballots = Ballots(indices, distances, codes, 2)
+    ballots = Ballots(indices, distances, codes, 3)
     shares = ballots.count(np.ones(n, np.float32))
 
+    weights = voices(indices, distances)
     for i in {0, n // 2, n - 1}:
         totals = Counter()
-        for voter, weight in zip(indices[i], ballots.weights[i], strict=True):
+        for voter, weight in zip(indices[i], weights[i], strict=True):
             totals[codes[voter]] += float(weight)
-        listed = [c for c in ballots.classes[:, i] if c != EMPTY]
+        listed = [c for c in ballots.classes[:, i] if c >= 0]
         assert listed[0] == codes[i]
         assert len(set(listed)) == len(listed)
-        np.testing.assert_allclose(shares[: len(listed), i], [totals[c] for c in listed], atol=1e-5)
+        np.testing.assert_allclose(shares[: len(listed), i], [totals[c] for c in listed], atol=2e-4)
         rivals = sorted((w for c, w in totals.items() if c != codes[i]), reverse=True) + [0] * SLOTS
         expected = [totals[codes[i]], *rivals[: SLOTS - 1], sum(rivals[SLOTS - 1 :])]
-        np.testing.assert_allclose(shares[:, i], expected, atol=1e-5)
+        np.testing.assert_allclose(shares[:, i], expected, atol=2e-4)
 
 
 def test_weights_fall_from_the_second_neighbour_and_copies_have_none():
@@ -45,10 +56,8 @@ def test_weights_fall_from_the_second_neighbour_and_copies_have_none():
     ballots = Ballots(voters, abs(places[voters] - places[:, None]), np.array([0, 0, 1, 1, 2]), 1)
     assert ballots.copies.tolist() == [1, 1, 0, 0, 0]
     # Sample 0 is 3 from sample 3, at the very end of that one's reach.
-    np.testing.assert_allclose(ballots.weights[0], np.array([0, 1, 1 / 9, 0]) / (2 + 1 / 9), 1e-6)
-
-    shares = ballots.count(np.float32([1, 1, 0.5, 1, 1]), (np.zeros(5, int), np.full(5, 0.25)))
-    np.testing.assert_allclose(shares[:2, 0], np.array([0.25 * 10, 5.5]) / 19, 1e-6)
+    weights = [ballots.count(voter)[:, 0].sum() for voter in np.eye(5, dtype=np.float32)[1:]]
+    np.testing.assert_allclose(weights, np.array([0, 1, 1 / 9, 0]) / (2 + 1 / 9), 1e-6)
 
 
 @quick

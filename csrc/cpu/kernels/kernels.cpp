@@ -27,8 +27,22 @@ constexpr int64_t kStoreFromDepth = kLanes + 4;
 }  // namespace
 
 extern const Kernels PYCRUST_KERNELS;
-const Kernels PYCRUST_KERNELS = {prefetch, embed,  pack,   tile,     measure,
-                                 add_sums, gain,   thin,   minima,   between,
-                                 encode,   decode, extend, residual, kStoreFromDepth};
+const Kernels PYCRUST_KERNELS = {prefetch,
+                                 embed,
+                                 pack,
+                                 tile,
+                                 measure,
+                                 add_sums,
+                                 gain,
+                                 thin,
+                                 ceiling,
+                                 rank,
+                                 between,
+                                 encode,
+                                 decode,
+                                 extend,
+                                 residual,
+                                 kStoreFromDepth,
+                                 2 * kLanes > kPanel ? 2 * kLanes : kPanel};
 
 }  // namespace pycrust::cpu

@@ -4,7 +4,7 @@
 // Calls wide(j, vector) over a row while whole vectors fit, then narrow(j, value).
 template <class Wide, class Narrow>
 PYCRUST_INLINE void scan(const Matrix& m, int64_t row, Wide wide, Narrow narrow) {
-  with_row(m, row, [&](auto* x) __attribute__((always_inline)) {
+  with_row(m, row, [&](auto* x) PYCRUST_INLINE_LAMBDA {
     const int64_t cols = m.cols, step = m.col_stride;
     int64_t j = 0;
     if (step == 1) {
@@ -15,8 +15,9 @@ PYCRUST_INLINE void scan(const Matrix& m, int64_t row, Wide wide, Narrow narrow)
 }
 
 void prefetch(const Space& space, int64_t point) {
-  with_row(space.features, space.index ? space.index[point] : point, [](auto* x) {
-    for (int line = 0; line < 5; ++line) {
+  with_row(space.features, space.index ? space.index[point] : point, [&](auto* x) {
+    const int64_t lines = smaller<int64_t>((space.features.cols * sizeof *x + 126) / 64, 9);
+    for (int line = 0; line < lines; ++line) {
       __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(x) + 64 * line));
     }
   });
@@ -70,42 +71,61 @@ struct Factor {
   double square;  // their squared length, in those units
 };
 
+// Subtracts `centre`, if any, and returns the length.
+PYCRUST_INLINE double centred_length(double* x, const double* centre, int64_t room) {
+  if (!centre) return sqrt(square(x, room));
+  Doubles even{}, odd{};
+  for (int64_t j = 0; j < room; j += 2 * kWide) {
+    const auto a = load<Doubles>(x + j) - load<Doubles>(centre + j);
+    const auto b = load<Doubles>(x + j + kWide) - load<Doubles>(centre + j + kWide);
+    store(x + j, a), store(x + j + kWide, b);
+    even = fused(a, a, even);
+    odd = fused(b, b, odd);
+  }
+  return sqrt(total(even + odd));
+}
+
 // Overwrites `x`.
-Factor pack_factor(const Layout& layout, double* x, int64_t room, int64_t words, int32_t* place) {
+PYCRUST_INLINE Factor pack_factor(const Layout& layout, double* x, const double* centre,
+                                  int64_t room, int64_t words, int32_t* place) {
   // At this length a product of two points cannot overflow 32 bits.
   constexpr double kLength = 32766;
-  const double length = sqrt(square(x, room)), unit = layout.precise ? 1 : kLength;
+  const double length = centred_length(x, centre, room), unit = layout.precise ? 1 : kLength;
   const double factor = length > 1e-150 ? unit / length : 0;
+  const auto scatter = [&](auto vector_at) PYCRUST_INLINE_LAMBDA {
+    for (int64_t w = 0; w < words; w += kLanes) store(x + w / 2, vector_at(w));
+    _Pragma("GCC unroll 8") for (int64_t w = 0; w < words; ++w) {
+      place[w * kPanel] = load<int32_t>(reinterpret_cast<char*>(x) + 4 * w);
+    }
+  };
+  const auto scaled = [&](int64_t j) PYCRUST_INLINE_LAMBDA {
+    return narrow(load<Doubles>(x + j) * factor, load<Doubles>(x + j + kWide) * factor);
+  };
   if (layout.precise) {
-    for (int64_t j = 0; j < words; ++j)
-      store(place + j * kPanel, static_cast<float>(x[j] * factor));
+    scatter(scaled);
     return {length, 1};
   }
   // Dithered rounding keeps the errors independent on regular data, such as flat images.
-  const double* dither = layout.dither;
-  using Narrow = int32_t __attribute__((vector_size(kLanes * 2)));
-  using Short = int16_t __attribute__((vector_size(kLanes)));
-  char* packed = reinterpret_cast<char*>(x);
-  Narrow sum{};
-  for (int64_t j = 0; j < room; j += kWide) {
-    const Doubles raised = load<Doubles>(x + j) * factor + load<Doubles>(dither + j);
-    const Narrow q = __builtin_convertvector(raised, Narrow) - 32768;
-    sum += q * q;
-    store(packed + 2 * j, __builtin_convertvector(q, Short));
-  }
-  for (int64_t w = 0; w < words; ++w) place[w * kPanel] = load<int32_t>(packed + 4 * w);
-  return {length / kLength, static_cast<double>(fold<int32_t, sizeof sum>(&sum))};
+  const float* dither = layout.dither;
+  const auto rounded = [&](int64_t j) PYCRUST_INLINE_LAMBDA {
+    return __builtin_convertvector(scaled(j) + load<Floats>(dither + j), Ints) - 32768;
+  };
+  Ints sum{};
+  scatter([&](int64_t w) PYCRUST_INLINE_LAMBDA {
+    const Ints low = rounded(2 * w), high = rounded(2 * w + kLanes);
+    sum += low * low + high * high;
+    return halves(low, high);
+  });
+  return {length * (1 / kLength), static_cast<double>(fold<int32_t>(&sum))};
 }
 
 void pack(const Layout& layout, double* x, const double* centre, int32_t* place) {
-  for (int64_t j = 0; centre && j < layout.feature_room; j += kWide) {
-    store(x + j, load<Doubles>(x + j) - load<Doubles>(centre + j));
-  }
   int32_t* words = place + kTerms * kPanel;
-  Factor all = pack_factor(layout, x, layout.feature_room, layout.feature_words, words);
+  Factor all = pack_factor(layout, x, centre, layout.feature_room, layout.feature_words, words);
   if (layout.residual_room) {
-    const Factor second = pack_factor(layout, x + layout.feature_room, layout.residual_room,
-                                      layout.residual_words, words + layout.feature_words * kPanel);
+    const Factor second =
+        pack_factor(layout, x + layout.feature_room, nullptr, layout.residual_room,
+                    layout.residual_words, words + layout.feature_words * kPanel);
     all = {all.step * second.step, all.square * second.square};
   }
   float scale = static_cast<float>(all.step);

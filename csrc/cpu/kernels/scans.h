@@ -82,31 +82,86 @@ Gain thin(int32_t* ids, float* values, int64_t count, const float* current, cons
 #endif
 }
 
-void minima(const float* row, int64_t cols, int64_t groups, float* out) {
-  for (int64_t g = 0; g < groups; g += kLanes) {
-    Floats even = splat<Floats>(HUGE_VALF), odd = even;
+PYCRUST_INLINE Ints lane_numbers() {
+  Ints numbers;
+  PYCRUST_UNROLL for (int i = 0; i < kLanes; ++i) numbers[i] = i;
+  return numbers;
+}
+
+// The r-th smallest of the minima of some groups is at least the r-th smallest of all.
+float ceiling(const float* row, int64_t cols, int64_t rank, float* minima) {
+  const int64_t groups = smaller(cols, (4 * rank + kPanel - 1) / kPanel * kPanel);
+  Floats lowest = splat<Floats>(HUGE_VALF);
+  for (int64_t g = 0; g < groups; g += kPanel) {
+    Floats least[kPerPanel];
+    PYCRUST_UNROLL for (int v = 0; v < kPerPanel; ++v) least[v] = splat<Floats>(HUGE_VALF);
     for (int64_t c = g; c < cols; c += groups) {
-      const Floats least = smaller(even, load<Floats>(row + c));
-      even = odd;
-      odd = least;
+      PYCRUST_UNROLL for (int v = 0; v < kPerPanel; ++v) {
+        least[v] = smaller(least[v], load<Floats>(row + c + v * kLanes));
+      }
     }
-    store(out + g, smaller(even, odd));
+    PYCRUST_UNROLL for (int v = 0; v < kPerPanel; ++v) {
+      store(minima + g + v * kLanes, least[v]);
+      lowest = smaller(lowest, least[v]);
+    }
+  }
+  if (rank == 1) return fold<float>(&lowest, [](auto a, auto b) { return smaller(a, b); });
+  Floats highest{};
+  for (int64_t g = 0; g < groups; g += kLanes) {
+    highest = larger(highest, load<Floats>(minima + g) < kFar ? load<Floats>(minima + g) : 0);
+  }
+  // Bisection has no branch to mispredict, unlike a partition.
+  const auto enough = [&](float bar) {
+    Ints count{};
+    for (int64_t g = 0; g < groups; g += kLanes) count -= load<Floats>(minima + g) <= bar;
+    return fold<int32_t>(&count) >= rank;
+  };
+  float high = fold<float>(&highest, [](auto a, auto b) { return larger(a, b); }), step = high;
+  if (!enough(high)) return HUGE_VALF;
+  for (int turn = 0; turn < 20 && step > high * 0.003f; ++turn) {
+    step /= 2;
+    high -= step * enough(high - step);
+  }
+  return high;
+}
+
+// Floats that are not negative order as their bits do.
+void rank(const float* values, int64_t count, int32_t* places) {
+  Ints numbers = lane_numbers();
+  for (int64_t first = 0; first < count; first += kLanes, numbers += kLanes) {
+    const auto own = load<Ints>(values + first) & 0x7fffffff;
+    Ints before{}, at{};
+    for (int64_t i = 0; i < count; ++i, at += 1) {
+      before -= own > (load<int32_t>(values + i) & 0x7fffffff) + (numbers > at);
+    }
+    store(places + first, before);
   }
 }
 
 int64_t between(const float* row, int64_t cols, float low, float high, int32_t* out) {
-  int64_t count = 0;
   const Floats lows = splat<Floats>(low), highs = splat<Floats>(high);
-  Ints place;
-  for (int i = 0; i < kLanes; ++i) place[i] = i;
-  for (int64_t c = 0; c < cols; c += kLanes, place += kLanes) {
-    const auto value = load<Floats>(row + c);
-    const uint32_t mask = below(lows, value) & ~below(highs, value);
-    if (!mask) continue;
-    compress(mask, place, out + count);
-    count += __builtin_popcount(mask);
+  int64_t count = 0;
+  // First the panels that hold a value, since a branch on each would often fail.
+  int32_t* panels = out + cols + kPanel;
+  for (int64_t c = 0; c < cols; c += kPanel) {
+    auto least = load<Floats>(row + c);
+    PYCRUST_UNROLL for (int v = 1; v < kPerPanel; ++v) {
+      least = smaller(least, load<Floats>(row + c + v * kLanes));
+    }
+    panels[count] = c;
+    count += below(highs, least) != (1u << kLanes) - 1;
   }
-  return count;
+  int64_t found = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    PYCRUST_UNROLL for (int v = 0; v < kPerPanel; ++v) {
+      const int32_t c = panels[i] + v * kLanes;
+      const auto value = load<Floats>(row + c);
+      const uint32_t mask = below(lows, value) & ~below(highs, value);
+      compress(mask, lane_numbers() + c, out + found);
+      found += __builtin_popcount(mask);
+    }
+  }
+  return found;
 }
 
 // A code is a float's bits above those of `floor`, less the last 12.

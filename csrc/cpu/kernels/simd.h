@@ -2,12 +2,14 @@
 // Included only by kernels.cpp, inside an unnamed namespace.
 #pragma once
 
+// A tile's rows, and its vectors of columns for integers and for floats, which need no spare
+// register.
 #if defined(__AVX512F__)
-constexpr int kLanes = 16, kTileRows = 8, kTilePanels = 3;
+constexpr int kLanes = 16, kTileRows = 8, kPairVectors = 3, kFloatVectors = 3;
 #elif defined(__AVX2__)
-constexpr int kLanes = 8, kTileRows = 4, kTilePanels = 1;
+constexpr int kLanes = 8, kTileRows = 4, kPairVectors = 2, kFloatVectors = 3;
 #else
-constexpr int kLanes = 4, kTileRows = 2, kTilePanels = 1;
+constexpr int kLanes = 4, kTileRows = 2, kPairVectors = 4, kFloatVectors = 4;
 #endif
 constexpr int kWide = kLanes / 2;
 
@@ -17,6 +19,7 @@ using Doubles = double __attribute__((vector_size(kLanes * 4)));
 using Longs = int64_t __attribute__((vector_size(kLanes * 4)));
 
 #define PYCRUST_INLINE inline __attribute__((always_inline))
+#define PYCRUST_INLINE_LAMBDA __attribute__((always_inline))
 #define PYCRUST_UNROLL _Pragma("GCC unroll 16")
 
 template <class V>
@@ -46,15 +49,23 @@ PYCRUST_INLINE V smaller(V a, V b) {
   return a < b ? a : b;
 }
 
-// The sum of the lanes, by halves.
-template <class T, int kBytes = kLanes * 4>
-PYCRUST_INLINE T fold(const void* lanes) {
+struct Plus {
+  template <class V>
+  PYCRUST_INLINE V operator()(V a, V b) const {
+    return a + b;
+  }
+};
+
+// Joins the lanes, by halves.
+template <class T, int kBytes = kLanes * 4, class Join = Plus>
+PYCRUST_INLINE T fold(const void* lanes, Join join = {}) {
+  const char* upper = static_cast<const char*>(lanes) + kBytes / 2;
   if constexpr (kBytes == 2 * sizeof(T)) {
-    return load<T>(lanes) + load<T>(static_cast<const char*>(lanes) + sizeof(T));
+    return join(load<T>(lanes), load<T>(upper));
   } else {
     typedef T Part __attribute__((vector_size(kBytes / 2)));
-    const Part sum = load<Part>(lanes) + load<Part>(static_cast<const char*>(lanes) + kBytes / 2);
-    return fold<T, kBytes / 2>(&sum);
+    const Part joined = join(load<Part>(lanes), load<Part>(upper));
+    return fold<T, kBytes / 2>(&joined, join);
   }
 }
 PYCRUST_INLINE float total(Floats v) { return fold<float>(&v); }
@@ -109,6 +120,20 @@ PYCRUST_INLINE uint32_t below(Floats a, Floats b) {
 }
 #endif
 #endif
+
+// The lanes of `low`, then those of `high`, at half their width.
+PYCRUST_INLINE Floats narrow(Doubles low, Doubles high) {
+  Floats out;
+  PYCRUST_UNROLL for (int i = 0; i < kWide; ++i) out[i] = low[i], out[kWide + i] = high[i];
+  return out;
+}
+
+PYCRUST_INLINE Ints halves(Ints low, Ints high) {
+  using Shorts = int16_t __attribute__((vector_size(kLanes * 4)));
+  Shorts out;
+  PYCRUST_UNROLL for (int i = 0; i < kLanes; ++i) out[i] = low[i], out[kLanes + i] = high[i];
+  return (Ints)out;
+}
 
 PYCRUST_INLINE Floats root(Floats x) {
 #if defined(PYCRUST_X86)

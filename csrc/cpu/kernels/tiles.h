@@ -1,10 +1,14 @@
 // Distances between packed points, a register tile at a time. Included only by kernels.cpp.
 #pragma once
 
-// kRows points from one panel against kPanels whole panels.
-template <class Sums, int kRows, int kPanels>
+// What the last pass over a tile multiplies.
+enum class Rest { all, features, residuals };
+
+constexpr int kPerPanel = kPanel / kLanes;
+
+// kRows points from one panel against kVectors vectors of columns, after the first kSkipped.
+template <class Sums, int kRows, int kVectors, int kSkipped = 0>
 struct Tile {
-  static constexpr int kPerPanel = kPanel / kLanes, kVectors = kPanels * kPerPanel;
   static constexpr bool kPrecise = __is_same(Sums, FloatSums);
 
   const int32_t* a;
@@ -13,6 +17,7 @@ struct Tile {
 
   template <class V>
   PYCRUST_INLINE V column(int64_t word, int v) const {
+    v += kSkipped;
     return load<V>(b + v / kPerPanel * panel_size + word * kPanel + v % kPerPanel * kLanes);
   }
   PYCRUST_INLINE float term(int word, int r) const { return load<float>(a + word * kPanel + r); }
@@ -55,52 +60,80 @@ struct Tile {
     }
   }
 
-  template <bool kRoot, bool kFactored>
-  PYCRUST_INLINE void run(const Layout& layout, float* __restrict out, int64_t stride) const {
-    if constexpr (kFactored) {
-      products(kTerms + layout.feature_words, layout.residual_words,
-               [&](int r, int v, Floats product) __attribute__((always_inline)) {
-                 store(out + r * stride + v * kLanes, product);
-               });
-    }
-    products(kTerms, layout.feature_words,
-             [&](int r, int v, Floats product) __attribute__((always_inline)) {
-               float* at = out + r * stride + v * kLanes;
-               if constexpr (kFactored) product *= load<Floats>(at);
-               // Gradients crowd round zero, where a rough root would leave many near-ties.
-               store(at, distance<kRoot, !kFactored>(r, v, product));
-             });
+  // Adds the products over some words of the features to `out`, which holds nothing at the first.
+  PYCRUST_INLINE void add(int64_t first, int64_t count, float* __restrict out,
+                          int64_t stride) const {
+    products(kTerms + first, count, [&](int r, int v, Floats product) PYCRUST_INLINE_LAMBDA {
+      float* at = out + r * stride + v * kLanes;
+      store(at, first ? product + load<Floats>(at) : product);
+    });
+  }
+
+  // Takes the words that are left, and turns the products into distances.
+  template <bool kRoot, Rest kRest>
+  PYCRUST_INLINE void finish(int64_t first, int64_t count, float* __restrict out,
+                             int64_t stride) const {
+    products(kTerms + first, count, [&](int r, int v, Floats product) PYCRUST_INLINE_LAMBDA {
+      float* at = out + r * stride + v * kLanes;
+      if constexpr (kRest == Rest::features) product += load<Floats>(at);
+      if constexpr (kRest == Rest::residuals) product *= load<Floats>(at);
+      // Gradients crowd round zero, where a rough root would leave many near-ties.
+      store(at, distance<kRoot, kRest != Rest::residuals>(r, v, product));
+    });
   }
 };
 
-template <class Sums, int kRows, bool kRoot, bool kFactored>
+// Calls step(tile, its place in `out`) over the rows and columns.
+template <class Sums, int kRows, class Step>
+PYCRUST_INLINE void each_tile(const Layout& layout, const int32_t* a, int64_t rows,
+                              const int32_t* b, int64_t cols, float* out, int64_t stride,
+                              Step step) {
+  constexpr int kVectors = __is_same(Sums, FloatSums) ? kFloatVectors : kPairVectors;
+  constexpr int kTiles = kVectors % kPerPanel ? 2 : 1;  // that make up whole panels
+  const int64_t size = layout.depth * kPanel;
+  int64_t c = 0;
+  const auto down = [&](auto tile, int64_t left) PYCRUST_INLINE_LAMBDA {
+    for (int64_t r = 0; r < rows; r += kRows) {
+      tile = {a + r / kPanel * size + r % kPanel, b + c * layout.depth, size};
+      step(tile, out + r * stride + left);
+    }
+  };
+  for (; c + kTiles * kVectors * kLanes <= cols; c += kTiles * kVectors * kLanes) {
+    down(Tile<Sums, kRows, kVectors>{}, c);
+    if constexpr (kTiles == 2) down(Tile<Sums, kRows, kVectors, kVectors>{}, c + kVectors * kLanes);
+  }
+  for (; kVectors != kPerPanel && c < cols; c += kPanel) down(Tile<Sums, kRows, kPerPanel>{}, c);
+}
+
+template <class Sums, int kRows, bool kRoot, Rest kRest>
 void tiles(const Layout& layout, const int32_t* a, int64_t rows, const int32_t* b, int64_t cols,
            float* out, int64_t stride) {
-  const int64_t size = layout.depth * kPanel;
-  for (int64_t c = 0; c < cols;) {
-    const bool whole = c + kTilePanels * kPanel <= cols;
-    const int32_t* panels = b + c * layout.depth;
-    for (int64_t r = 0; r < rows; r += kRows) {
-      const int32_t* points = a + r / kPanel * size + r % kPanel;
-      float* at = out + r * stride + c;
-      if (kTilePanels > 1 && whole) {
-        Tile<Sums, kRows, kTilePanels>{points, panels, size}.template run<kRoot, kFactored>(
-            layout, at, stride);
-      } else {
-        Tile<Sums, kRows, 1>{points, panels, size}.template run<kRoot, kFactored>(layout, at,
-                                                                                  stride);
-      }
-    }
-    c += whole ? kTilePanels * kPanel : kPanel;
+  const int64_t words = layout.feature_words, stretches = (words - 1) / kStretch + 1;
+  int64_t done = 0;
+  for (int64_t s = 1; kRest != Rest::all && s < stretches + (kRest == Rest::residuals); ++s) {
+    const int64_t count = words * s / stretches - done;
+    each_tile<Sums, kRows>(layout, a, rows, b, cols, out, stride,
+                           [&](auto tile, float* at)
+                               PYCRUST_INLINE_LAMBDA { tile.add(done, count, at, stride); });
+    done += count;
   }
+  const int64_t left = words + layout.residual_words - done;
+  each_tile<Sums, kRows>(layout, a, rows, b, cols, out, stride,
+                         [&](auto tile, float* at) PYCRUST_INLINE_LAMBDA {
+                           tile.template finish<kRoot, kRest>(done, left, at, stride);
+                         });
+}
+
+template <class Sums, int kRows, Rest kRest>
+auto tiles_for(const Layout& layout) {
+  return layout.root ? tiles<Sums, kRows, true, kRest> : tiles<Sums, kRows, false, kRest>;
 }
 
 template <class Sums, int kRows>
 auto tiles_for(const Layout& layout) {
-  if (layout.residual_words) {
-    return layout.root ? tiles<Sums, kRows, true, true> : tiles<Sums, kRows, false, true>;
-  }
-  return layout.root ? tiles<Sums, kRows, true, false> : tiles<Sums, kRows, false, false>;
+  return layout.residual_words             ? tiles_for<Sums, kRows, Rest::residuals>(layout)
+         : layout.feature_words > kStretch ? tiles_for<Sums, kRows, Rest::features>(layout)
+                                           : tiles_for<Sums, kRows, Rest::all>(layout);
 }
 
 void tile(const Layout& layout, const int32_t* a, int64_t rows, const int32_t* b, int64_t cols,

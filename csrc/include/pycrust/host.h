@@ -26,10 +26,27 @@ struct Inverted {
 // hold key b, ascending. Negative keys are left out.
 Inverted invert(Span keys, int64_t count, int64_t width);
 
+// The counts[b] items of each list with the smallest `values` (one an item), in that order; ties go
+// to the one listed first.
+Inverted smallest(const Lists& lists, const double* values, const int64_t* counts, int threads,
+                  const Limits& limits);
+
+struct Weighing {
+  std::vector<double> weights;  // of the points that each pick stands for
+  double cost = 0;              // the mean distance of the covered points, free of the gain
+};
+
+// From each point's owner (-1 for none) and distance, as in Cover. `weights` may be null.
+Weighing weigh(const Space& space, Span picks, const int64_t* owners, const float* distances,
+               const double* weights);
+
 // Swaps picks for other candidates while that lowers the weighted sum, over the n samples, of the
 // distance to the nearest pick. A pair that is not listed counts as the sample's radius, which is
-// finite. `picks` are distinct places among the candidates of `pairs`; `weights` may be null.
-void swap_picks(const Pairs& pairs, int64_t n, const float* radii, const float* weights,
-                std::vector<int64_t>& picks, const Limits& limits);
+// finite. Group g has the candidates of `pairs` from first_candidate[g] to first_candidate[g + 1],
+// and picks[g] are distinct places among those. Groups share no samples. `weights` may be null.
+// Returns the new places.
+std::vector<int64_t> swap_picks(const Pairs& pairs, int64_t n, const float* radii,
+                                const float* weights, const int64_t* first_candidate,
+                                const Lists& picks, int threads, const Limits& limits);
 
 }  // namespace pycrust

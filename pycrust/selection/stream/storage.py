@@ -1,17 +1,15 @@
-"""The state of a stream, or of a replay buffer, in one safetensors file."""
+"""Settings and tables, such as a stream's state, in one safetensors file."""
 
 from __future__ import annotations
 
 import json
 import os
 import zlib
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import safetensors.numpy
 
-from pycrust.atomic import replacing
+from pycrust.selection import sealed
 from pycrust.selection.summary import Table, packed, unpacked
 
 
@@ -19,6 +17,10 @@ class Format(NamedTuple):
     name: str
     version: str
     noun: str  # for messages
+
+    @property
+    def file(self) -> sealed.Format:
+        return sealed.Format(*self, "numpy", ("format", "settings", "crc"), _crc)
 
 
 _STREAM = Format("pycrust.StreamSelector", "1", "stream")
@@ -35,47 +37,22 @@ def write(
         for title, table in tables.items()
         for name, column in table.items()
     }
-    text = json.dumps(settings)
-    crc = _crc(text, arrays)
-    header = {"format": kind.name, "version": kind.version, "settings": text, "crc": crc}
-    with replacing(path) as temporary:
-        temporary.write_bytes(safetensors.numpy.save(arrays, header))
+    kind.file.write(path, arrays, json.dumps(settings))
 
 
 def read(
     path: str | os.PathLike[str], kind: Format = _STREAM
 ) -> tuple[dict[str, Any], dict[str, Table]]:
     """The settings, and the tables that have columns."""
-    if not Path(path).is_file():
-        raise FileNotFoundError(f"cannot load a {kind.noun} from {path}: there is no such file")
-    try:
-        with safetensors.safe_open(os.fspath(path), "numpy") as file:
-            header = file.metadata() or {}
-            _check_format(path, header, kind)
-            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except safetensors.SafetensorError as error:
-        raise ValueError(f"{path} is damaged, or is not a saved {kind.noun}: {error}") from None
-    if header.get("crc") != _crc(header.get("settings", ""), arrays):
-        raise ValueError(f"{path} is damaged: its contents do not match their checksum")
-
+    arrays, text = kind.file.read(path)
     tables: dict[str, Table] = {}
     for key, column in arrays.items():
         title, name = key.split(".")
         tables.setdefault(title, {})[name] = unpacked(column) if name == "label" else column
-    return json.loads(header["settings"]), tables
+    return json.loads(text), tables
 
 
-def _check_format(path: str | os.PathLike[str], header: dict[str, str], kind: Format) -> None:
-    if header.get("format") != kind.name:
-        raise ValueError(f"{path} is not a saved {kind.noun}")
-    if header.get("version") != kind.version:
-        raise ValueError(
-            f"{path} has format version {header.get('version')}, "
-            f"but this pycrust reads {kind.version}"
-        )
-
-
-def _crc(settings: str, arrays: Table) -> str:
+def _crc(arrays: Table, settings: str) -> str:
     crc = zlib.crc32(settings.encode())
     for name, array in sorted(arrays.items()):
         crc = zlib.crc32(f"{name} {array.dtype} {array.shape}".encode(), crc)

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from pycrust.selection.arrays import Bools, Doubles, Ints
+from pycrust.selection.lists import Lists
 from pycrust.selection.run import Run
 from pycrust.selection.trust.evidence import judge
-from pycrust.selection.trust.ranks import places
 
 # A label needs odds of (noise / _EVEN_NOISE)² to be right: 5 to 1 at 10% noise, 80 to 1 at 40%.
 # k-medoids seeks out whatever lies apart from its class, so a wrong label that gets through is
@@ -53,4 +53,8 @@ def assess(
     kept = np.maximum(kept, np.floor(np.bincount(codes, trust) / 2) + 1)
     if budgets is not None:
         kept = np.maximum(kept, np.minimum(budgets, np.bincount(codes, trust >= 0.5)))
-    return Assessment(trust, places(trust, codes) < kept[codes])
+    classes, trusted = Lists.by_key(codes, len(kept)), np.zeros(len(trust), bool)
+    trusted[classes.smallest(-trust[classes.items], kept.astype(np.int64), run.threads).items] = (
+        True
+    )
+    return Assessment(trust, trusted)

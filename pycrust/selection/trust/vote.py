@@ -4,16 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pycrust._core import EMPTY, SLOTS, Ballots
-from pycrust.selection.arrays import Doubles, Floats, Ints
+from pycrust._core import Ballots
+from pycrust.selection.arrays import Doubles, Ints
 from pycrust.selection.classes import encode
 from pycrust.selection.run import Run
 from pycrust.selection.search import neighbours
 from pycrust.selection.space import Space
-from pycrust.selection.trust.noise import Choices, NoiseModel
 
 VOTERS = 32
-_ROUNDS = 6
 _ROW_BYTES = 12 * VOTERS + 400  # the neighbour lists, then the noise model and its temporaries
 _RESULT_BYTES = 24  # for each row of the whole: its trust, its rival and its place in a part
 _FEWEST_ROWS = 2000  # that must fit; in smaller parts the limit would decide more than the data
@@ -46,7 +44,7 @@ def vote(space: Space, codes: Ints, run: Run) -> Verdict:
         present, given = encode(codes[rows], len(rows))
         if len(present) > 1:
             ballots = _call_voters(space.take(rows), given, run)
-            trust[rows], rival, merit = _deliberate(ballots, len(present))
+            trust[rows], rival, merit = _deliberate(ballots, given)
             rivals[rows] = present[rival]
             del ballots  # before the next part's search allocates its lists
     return Verdict(trust, rivals, merit)
@@ -81,39 +79,13 @@ def _call_voters(space: Space, given: Ints, run: Run) -> Ballots:
     return Ballots(indices, distances, given, run.threads)
 
 
-def _deliberate(ballots: Ballots, class_count: int) -> tuple[Doubles, Choices, float]:
-    """Each sample's trust and rival, and the vote's merit.
-
-    The vote is repeated, each voter splitting its vote by what the last round made of its label.
-    Under a systematic flip, 60 right and 40 wrong labels in a hundred barely settle one vote, but
-    the corrected labels settle the next.
-    """
-    given = ballots.classes[0]
-    samples = np.arange(len(given))
-    model = NoiseModel(ballots.classes, class_count)
-    shares = ballots.count(np.ones(len(given), np.float32))
-    merit = _merit(shares, given)
-    for rounds_left in reversed(range(_ROUNDS)):
-        posterior = model.fit(shares)
-        slot = 1 + posterior[1:SLOTS].argmax(0)
-        rival = ballots.classes[slot, samples]
-        if rounds_left:
-            shares = ballots.count(posterior[0], (rival, posterior[slot, samples]))
-
-    # As a ratio in float64, so that samples near 1 keep their order.
-    trust = posterior[0] / (posterior[0] + posterior[1:].sum(0, dtype=np.float64))
+def _deliberate(ballots: Ballots, given: Ints) -> tuple[Doubles, Ints, float]:
+    """Each sample's trust and rival, and the vote's merit, by csrc/common/noise.cpp's model."""
+    trust, rivals, merit = ballots.deliberate()
     # A class of one or two has nobody to speak for it, so silence says little against it.
     witnesses = np.bincount(given)[given] - 1 - ballots.copies
-    trust += np.exp2(-2 * np.minimum(witnesses, 64)) * np.maximum(trust.mean() - trust, 0)
+    few = np.flatnonzero(witnesses < 32)
+    trust[few] += np.exp2(-2 * witnesses[few]) * np.maximum(trust.mean() - trust[few], 0)
     # A vote without merit accuses nobody, but still puts the samples in order.
     trust += (1 - max(merit, 0.01)) * (1 - trust)
-    return trust, np.where(rival == EMPTY, given, rival), merit
-
-
-def _merit(shares: Floats, given: Choices) -> float:
-    """From 0, if neighbours share labels no more than chance allows, to 1 if clearly more."""
-    chance = (np.bincount(given) - 1) / (len(given) - 1)
-    excess = shares[0] - shares.sum(0) * chance[given]
-    standard_errors = excess.mean() * np.sqrt(len(given)) / (excess.std() + 1e-6)
-    # Neighbours come in pairs, so chance alone spreads this by about 1.4.
-    return float(np.clip(standard_errors / 2.5 - 1, 0, 1))
+    return trust, rivals, merit

@@ -1,0 +1,70 @@
+"""Safetensors files that say what they hold, in which version, and whether they are whole."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+
+from pycrust.atomic import replacing
+
+Tensors = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Format:
+    """A kind of file, which holds named tensors and one text.
+
+    Attributes:
+        noun: what messages call its contents.
+        library: "numpy" or "torch", for the tensors.
+        fields: the header's names for the kind, the text and the checksum.
+    """
+
+    name: str
+    version: str
+    noun: str
+    library: str
+    fields: tuple[str, str, str]
+    checksum: Callable[[Tensors, str], str]
+
+    def write(self, path: str | os.PathLike[str], tensors: Tensors, text: str) -> None:
+        header = dict(
+            zip(self.fields, (self.name, text, self.checksum(tensors, text)), strict=True)
+        )
+        serialise = import_module(f"safetensors.{self.library}").save
+        with replacing(path) as temporary:
+            temporary.write_bytes(serialise(tensors, header | {"version": self.version}))
+
+    def read(self, path: str | os.PathLike[str]) -> tuple[Tensors, str]:
+        """The tensors and the text. Torch's tensors lie in the mapped file."""
+        if not os.path.isfile(path):
+            raise FileNotFoundError(f"cannot load a {self.noun} from {path}: there is no such file")
+        with open(path, "rb"):  # for an error that names the file and the cause
+            pass
+        try:
+            with safe_open(os.fspath(path), self.library) as file:
+                header = file.metadata() or {}
+                name, text, checksum = (header.get(field, "") for field in self.fields)
+                self._check(path, name, header.get("version"))
+                tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+        except SafetensorError as error:
+            raise ValueError(
+                f"{path} is damaged, cut short or not a saved {self.noun} ({error})"
+            ) from None
+        if checksum != self.checksum(tensors, text):
+            raise ValueError(f"{path} is damaged: its checksum does not match its contents")
+        return tensors, text
+
+    def _check(self, path: str | os.PathLike[str], name: str, version: str | None) -> None:
+        if name != self.name:
+            raise ValueError(f"{path} is not a saved {self.noun}")
+        if version != self.version:
+            raise ValueError(
+                f"{path} has format version {version}, "
+                f"but this pycrust reads version {self.version}"
+            )
