@@ -127,6 +127,7 @@ class Input:
         click.get_current_context().call_on_close(self.terminal.close)
         self.reading = Reading(
             memory_limit=self._run.memory_limit,
+            threads=self._run.threads,
             separator=self.separator,
             decimal={"point": ".", "comma": ","}.get(self.decimal or ""),
             header=self.header,
@@ -153,7 +154,7 @@ class Input:
             key=self.key,
             folder_classes=folder_classes,
             reading=self.reading,
-            embedder=Embedder(self.model, self.image_size, self._run.threads),
+            embedder=Embedder(self.model, self.image_size),
         )
         self.terminal.close()
         self._explain_indices(samples)

@@ -74,10 +74,10 @@ def _cells(values: Array) -> list[Any]:
         return [f"{value:.10g}" for value in values.tolist()]
     if values.dtype.kind in "biu":
         return list(values.tolist())
-    return [_inert(str(value)) for value in values.tolist()]
+    return [inert(str(value)) for value in values.tolist()]
 
 
-def _inert(text: str) -> str:
+def inert(text: str) -> str:
     """Text that a spreadsheet will not run as a formula."""
     text = printable(text)
     formula = text.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(r"-[\d.]+", text)

@@ -11,7 +11,7 @@ import click
 import pycrust
 from pycrust.cli.budget import parse_budget, resolve_budget
 from pycrust.cli.inputs import OUTPUT, Input, choice, input_options
-from pycrust.cli.results import identify, print_lines, write_results
+from pycrust.cli.results import identify, inert, print_lines, write_results
 from pycrust.data.keeping import read_keep
 
 
@@ -82,7 +82,7 @@ def command(
         metric=metric,
         by_class=by_class,
         sample_weight=samples.extras.get("weights"),
-        keep=read_keep(keep, samples, given.reading) if keep else None,
+        keep=read_keep(keep, samples, given.reading, inert) if keep else None,
         refine=refine,
         **given.engine_options(samples, "Selecting"),
     )

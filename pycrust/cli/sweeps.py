@@ -17,6 +17,7 @@ from pycrust.cli.results import write_results
 from pycrust.cli.terminal import Terminal, aligned
 from pycrust.data.samples import Reading
 from pycrust.optional import require
+from pycrust.selection.run import usable_cores
 
 if TYPE_CHECKING:
     from pycrust.experiments.sweep import Job, Trial
@@ -63,7 +64,9 @@ def sweep_options(command: Command) -> Command:
 
 
 def usable_device(name: str) -> str:
+    """The device that `name` stands for, with torch held to the cores that may be used."""
     torch = require("torch", "experiments")
+    torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))  # it ignores a quota
     if name == "auto":
         return "cuda" if torch.cuda.is_available() else "cpu"
     try:

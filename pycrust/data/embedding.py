@@ -29,7 +29,6 @@ class Embedder:
 
     model: str | None = None
     size: int | None = None  # the side of the model's input; None for the one it was trained on
-    threads: int = 1
 
     @property
     def asked_for(self) -> bool:
@@ -42,7 +41,7 @@ class Embedder:
         """
         model = self.model or DEFAULT_MODEL
         torch = require("torch", "images")
-        torch.set_num_threads(self.threads)
+        torch.set_num_threads(reading.threads)
         device = "cuda" if torch.cuda.is_available() else "cpu"
         network = load_timm(model).eval().to(device, memory_format=torch.channels_last)
         config = network.pretrained_cfg
@@ -86,7 +85,7 @@ class Embedder:
             width = run([np.zeros((side, side, channels), np.uint8)]).shape[1]
         except (RuntimeError, AssertionError) as error:  # timm asserts a transformer's input size
             raise ValueError(f"{model} cannot take --image-size {side} ({error})") from error
-        with ThreadPoolExecutor(self.threads) as pool:
+        with ThreadPoolExecutor(reading.threads) as pool:
             flat = gather(blocks(pool), np.float32, 4 * width * len(paths), reading.memory_limit)
         if not readable:
             raise ValueError(f"none of the {len(paths):,} images can be read")

@@ -5,9 +5,10 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,41 +18,59 @@ from pycrust.data.companions import for_second_file, split_source
 from pycrust.data.layout import find_layout
 from pycrust.data.samples import Array, Reading, Samples
 from pycrust.data.table import all_rows
-from pycrust.data.text import each_line, open_text
+from pycrust.data.text import LONGEST_LINE, each_line, open_text
 
 _HEADING = re.compile(r'(^|[,;\t|])[" ]*(index|path)[" ]*($|[,;\t|])', re.IGNORECASE)
 
 Entries = Sequence[tuple[str, str]]  # where each stands, and its text
+Saved = tuple[list[Any], list[Any]]  # indices, and perhaps paths
 
 
-def read_keep(source: str, samples: Samples, reading: Reading) -> Array:
-    """The rows that `source` lists: "3,17", or a file of indices or paths as `select` writes."""
+def read_keep(
+    source: str, samples: Samples, reading: Reading, in_csv: Callable[[str], str] = str
+) -> Array:
+    """The rows that `source` lists: "3,17", or a file of indices or paths as `select` writes.
+
+    `in_csv` spells a path as a table of results does.
+    """
     path, key = split_source(source)
     count, paths = len(samples.features), samples.names if samples.name_title == "path" else None
+    places = {
+        os.path.abspath(spell(name)): row
+        for spell in (in_csv, str)
+        for row, name in enumerate(paths or [])
+    }
     if not os.path.exists(path) and re.fullmatch(r"\d+(\s*,\s*\d+)*", source):
-        return _rows([("--keep", part) for part in source.split(",")], count, None)
-    if path.suffix.lower() in arrays.SUFFIXES:
-        file = arrays.ArrayFile(path, reading.memory_limit)
-        named = [name for name in file.shapes if name == "indices"]
-        kept = file.read(file.choose(key, named or list(file.shapes), f"pass --keep {path}:NAME"))
-        return np.flatnonzero(kept) if kept.dtype == bool else kept
-    if path.suffix.lower() == ".json":
-        return _rows(_from_json(path, reading), count, None)
-    if not (entries := _from_text(path, key, "path" if paths else "index", reading)):
-        reading.note(f"{path} is empty, so no samples are kept.")
-    return _rows(entries, count, paths)
+        return _rows([("--keep", part) for part in source.split(",")], count, {})
+    if path.suffix.lower() not in (".json", *arrays.SUFFIXES):
+        if not (entries := _from_text(path, key, "path" if paths else "index", reading)):
+            reading.note(f"{path} is empty, so no samples are kept.")
+        return _rows(entries, count, places)
+    is_json = path.suffix.lower() == ".json"
+    indices, named = _from_json(path, reading) if is_json else _from_arrays(path, key, reading)
+    # Indices shift as a folder gains images. Paths serve unless the folder has moved.
+    if any(os.path.abspath(str(name)) in places for name in named):
+        return _rows([(str(path), str(name)) for name in named], count, places)
+    return _rows([(str(path), str(index)) for index in indices], count, {})
 
 
-def _from_json(path: Path, reading: Reading) -> Entries:
+def _from_arrays(path: Path, key: str | None, reading: Reading) -> Saved:
+    file = arrays.ArrayFile(path, reading.memory_limit)
+    usual = ["indices"] if "indices" in file.shapes else list(file.shapes)
+    kept = file.read(file.choose(key, usual, f"pass --keep {path}:NAME"))
+    named = file.read("paths").ravel().tolist() if "paths" in file.shapes and not key else []
+    return np.atleast_1d(np.flatnonzero(kept) if kept.dtype == bool else kept).tolist(), named
+
+
+def _from_json(path: Path, reading: Reading) -> Saved:
     with open_text(path, reading.encoding) as file:
-        text = file.read(reading.memory_limit // 16)  # parsing takes many times the text's size
+        text = file.read(max(LONGEST_LINE, reading.memory_limit // 16))  # parsing takes far more
         if file.read(1):
             raise ValueError(f"--keep: {path} is too large for --memory-limit: give a .npy file")
     try:
         saved = json.loads(text)
-        return [
-            (str(path), str(i)) for i in (saved if isinstance(saved, list) else saved["indices"])
-        ]
+        saved = {"indices": saved} if isinstance(saved, list) else saved
+        return list(saved["indices"]), list(saved.get("paths", []))
     except (ValueError, RecursionError) as error:
         raise ValueError(f"--keep: {path} is not valid JSON ({error})") from error
     except (LookupError, TypeError) as error:
@@ -68,13 +87,12 @@ def _from_text(path: Path, key: str | None, heading: str, reading: Reading) -> E
     return [(f"{path}, line {line}", entry) for line, entry in entries]
 
 
-def _rows(entries: Entries, count: int, paths: list[str] | None) -> Array:
-    places = {os.path.abspath(name): index for index, name in enumerate(paths or [])}
+def _rows(entries: Entries, count: int, places: dict[str, int]) -> Array:
     rows = []
     for where, entry in entries:
-        row = places.get(os.path.abspath(entry)) if paths else cells.number(entry, ".")
+        row = places.get(os.path.abspath(entry)) if places else cells.number(entry, ".")
         if row is None or row % 1 or not 0 <= row < count:
-            expected = "one of the images" if paths else f"an index below {count}"
+            expected = "one of the images" if places else f"an index below {count}"
             raise ValueError(f"{where}: {entry[:80]!r} is not {expected}")
         rows.append(int(row))
     return np.array(rows, np.int64)

@@ -8,6 +8,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from pycrust.selection.run import usable_cores
+
 Array = NDArray[Any]
 Fault = Callable[[int, str], ValueError]  # words an error at a sample, with its file and line
 
@@ -17,6 +19,7 @@ class Reading:
     """The user's answers to what a file cannot say about itself. None means: find out."""
 
     memory_limit: int = 2 << 30
+    threads: int = field(default_factory=usable_cores)
     separator: str | None = None
     decimal: str | None = None
     header: bool | None = None

@@ -12,6 +12,7 @@ import pytest
 
 import pycrust
 from pycrust.cli import COMMANDS
+from pycrust.cli.sweeps import usable_device
 
 ROOT = os.path.dirname(os.path.dirname(pycrust.__file__))
 
@@ -74,3 +75,11 @@ def test_the_demo_shows_robust_picks_to_be_clean_and_better(run):
 def test_the_demo_names_its_extra(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "sklearn.datasets", None)
     assert "'demo' extra" in run("demo", status=1).stderr
+
+
+def test_the_commands_keep_to_a_containers_cores(monkeypatch):
+    torch = pytest.importorskip("torch")
+    monkeypatch.setattr("pycrust.cli.sweeps.usable_cores", lambda: 2)
+    torch.set_num_threads(64)
+    usable_device("cpu")
+    assert torch.get_num_threads() == 2

@@ -180,3 +180,14 @@ def test_picks_can_be_found_in_the_table(run, blobs, gaps):
     saved, lines = json.loads(Path("p.json").read_text()), Path("t.csv").read_text().split("\n")
     numbers = saved["lines"] if gaps else np.add(saved["indices"], 4)
     assert [lines[n - 1] for n in numbers] == [rows[i].strip() for i in saved["indices"]]
+
+
+@pytest.mark.parametrize("name", ["p.csv", "p.json", "p.npz"])
+def test_kept_images_are_known_again_after_the_folder_has_grown(run, photos, name):
+    Path("photos").rename("@photos")  # which a table escapes
+    run(f"select @{photos} -k 88 -o p.json")
+    picked = json.loads(Path("p.json").read_text())["paths"]
+    run(f"select @{photos} -k 88 -o {name}")
+    Path("@photos/blue sky/0 new.png").write_bytes(Path(picked[0]).read_bytes())
+    rest = run(f"select @{photos} -k 3 --keep {name}").stdout.splitlines()
+    assert {*picked, *rest} == set(map(str, Path("@photos").rglob("*.png")))

@@ -73,7 +73,7 @@ def all_mstar(paths: Sequence[str]) -> bool:
 def decoded(read: Callable[..., T], *columns: Sequence[str], reading: Reading) -> list[T]:
     """`read` of each row of the columns of paths, over threads."""
     results = []
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor(reading.threads) as pool:
         for result in pool.map(read, *columns):
             results.append(result)
             reading.progress(len(results), len(columns[0]))
