@@ -1,4 +1,4 @@
-"""The tables of docs/active.md, each one a few calls of `pycrust active`.
+"""The tables of docs/active-results.md, each one a few calls of `pycrust active`.
 
     python benchmarks/active.py --data DIR -o results [TABLE ...]
 

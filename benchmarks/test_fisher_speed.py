@@ -47,6 +47,13 @@ def loop(model, x, y):
     return [total / len(x) for total in sums]
 
 
+def plain_pass(model, x, y):
+    """No Fisher, but the forward and backward passes that any method needs."""
+    for images, labels in zip(x.split(16), y.split(16), strict=True):
+        logits = model(images.to(memory_format=torch.channels_last))
+        torch.autograd.grad(functional.cross_entropy(logits, labels), list(model.parameters()))
+
+
 def vmapped(model, x, y, batch):
     parameters = {name: p.detach() for name, p in model.named_parameters()}
 
@@ -103,6 +110,7 @@ def test_fisher(race, network, side, count, batch):
     def runners(x, y):
         return {
             "pycrust": lambda: list(fisher_diagonal(model, (x, y)).values()),
+            "plain pass": lambda: plain_pass(last, x, y),
             "loop": lambda: loop(model, x, y),
             "loop, channels last": lambda: loop(last, x.to(memory_format=torch.channels_last), y),
             "vmap": lambda: vmapped(model, x, y, batch),
