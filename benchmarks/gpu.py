@@ -29,6 +29,7 @@ class Case:
     k: int
     logits: torch.Tensor | None = None
     classes: int = 1
+    method: str = "medoids"
     solver: str = "exact"
     memory_limit: str | None = None
     target_seconds: float | None = None
@@ -60,6 +61,9 @@ def cases(device, shrink):
         (20_000, 64, 1_000, {}),
         (50_000, 64, 500, {}),
         (50_000, 64, 500, {"memory_limit": "12GB"}),
+        (6_000, 784, 200, {}),
+        (20_000, 64, 1_000, {"method": "central"}),
+        (20_000, 784, 1_000, {"method": "central"}),
         (1_000_000, 128, 10_000, {"solver": "approximate", "target_seconds": 2}),
     ]:
         name = " ".join([f"{n // shrink:,} x {width}", options.get("memory_limit", "")])
@@ -70,7 +74,7 @@ def with_pycrust(case):
     data = case.features
     if case.logits is not None:
         data = pycrust.Gradients(data, case.logits, case.labels)
-    options = {"method": "medoids", "solver": case.solver, "memory_limit": case.memory_limit}
+    options = {"method": case.method, "solver": case.solver, "memory_limit": case.memory_limit}
     return pycrust.select(data, case.k, **options).indices
 
 
@@ -121,6 +125,10 @@ def with_lazy_torch(case, batch=256):
             picks.append(listed.gather(1, place))
             nearest = torch.minimum(nearest, distances[each_class, picks[-1]])
     return as_indices(torch.cat(picks, 1), size)
+
+
+def with_central_torch(case):
+    return as_indices(distance_matrices(case).sum(2).topk(case.k, largest=False).indices, 0)
 
 
 def with_triton(case, optimizer):
@@ -191,10 +199,13 @@ def report(arguments, number, case):
     rehearsal = arguments.shrink > 1 or not case.features.is_cuda  # the targets do not apply
     limit, speed_up = (None, None) if rehearsal else (case.target_seconds, SPEED_UP)
     ours = measure(with_pycrust, case)
-    name = f"{case.name}, k={case.k:,}, {case.solver}"
+    name = f"{case.name}, k={case.k:,}, {case.solver} {case.method}"
     text = f"{ours[0]:.4g} s, cost {ours[1]:.5g}"
     row(name, text, limit and f"H100 target of {limit} s", limit and ours[0] < limit)
     if case.solver != "exact":  # the peers need all n x n distances
+        return
+    if case.method == "central":
+        peer_row("PyTorch sums", measure(with_central_torch, case), ours, speed_up and 2)
         return
     for name, greedy in [("PyTorch greedy", with_torch), ("PyTorch lazy greedy", with_lazy_torch)]:
         try:

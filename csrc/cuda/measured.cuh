@@ -14,14 +14,24 @@
 
 namespace pycrust::cuda {
 
-// For finite values. `widen` goes through double, which most GPUs take slowly.
-template <class T>
-__device__ T as_number(T value) {
-  return value;
+// An element as it lies in memory, and the number that those bits hold, if it is finite. `widen`
+// would go through double, which most GPUs take slowly.
+__device__ inline uint32_t bits_of(uint8_t x) { return x; }
+__device__ inline uint32_t bits_of(Half x) { return x.bits; }
+__device__ inline uint32_t bits_of(Brain x) { return x.bits; }
+__device__ inline uint32_t bits_of(float x) { return __float_as_uint(x); }
+__device__ inline uint64_t bits_of(double x) { return __double_as_longlong(x); }
+
+__device__ inline float number_in(uint32_t bits, const uint8_t*) { return bits; }
+__device__ inline float number_in(uint32_t bits, const Half*) {
+  return float_from_bits((bits & 0x8000u) << 16 | (bits & 0x7fffu) << 13) * 0x1p112f;
 }
-__device__ inline float as_number(Brain x) { return float_from_bits(uint32_t{x.bits} << 16); }
-__device__ inline float as_number(Half x) {
-  return float_from_bits((x.bits & 0x8000u) << 16 | (x.bits & 0x7fffu) << 13) * 0x1p112f;
+__device__ inline float number_in(uint32_t bits, const Brain*) {
+  return float_from_bits(bits << 16);
+}
+__device__ inline float number_in(uint32_t bits, const float*) { return float_from_bits(bits); }
+__device__ inline double number_in(uint64_t bits, const double*) {
+  return __longlong_as_double(bits);
 }
 
 // With `Split`, a value is the sum of two floats, which keeps the digits of float64 input and of
@@ -161,9 +171,7 @@ struct Measured {
       if constexpr (sizeof *data <= sizeof(Bits)) {
         data += col * matrix.col_stride;
         for_each_load([&](int side, int i, int row) {
-          const auto value = data[sources[side][row].starts[of_residuals]];
-          fetched[side][i] = 0;
-          memcpy(&fetched[side][i], &value, sizeof value);
+          fetched[side][i] = bits_of(data[sources[side][row].starts[of_residuals]]);
         });
       }
     });
@@ -192,11 +200,8 @@ struct Measured {
     }
     with_row(matrix, 0, [&](const auto* data) {
       if constexpr (sizeof *data <= sizeof(Bits)) {
-        for_each_load([&](int side, int i, int row) {
-          std::decay_t<decltype(*data)> value;
-          memcpy(&value, &fetched[side][i], sizeof value);
-          put(side, row, as_number(value));
-        });
+        for_each_load(
+            [&](int side, int i, int row) { put(side, row, number_in(fetched[side][i], data)); });
       }
     });
   }

@@ -75,6 +75,9 @@ uint64_t __shfl_sync(unsigned mask, uint64_t value, int lane, int line = __built
 unsigned __ballot_sync(unsigned mask, bool vote, int line = __builtin_LINE());
 
 inline double __dmul_rn(double a, double b) { return a * b; }
+inline uint32_t __float_as_uint(float x) { return __builtin_bit_cast(uint32_t, x); }
+inline int64_t __double_as_longlong(double x) { return __builtin_bit_cast(int64_t, x); }
+inline double __longlong_as_double(int64_t x) { return __builtin_bit_cast(double, x); }
 inline int __ffsll(uint64_t bits) { return __builtin_ffsll(bits); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 
