@@ -26,6 +26,7 @@ from pycrust.models.reader import Reader
 from pycrust.selection import checks
 from pycrust.selection.arrays import Ints, on_host
 from pycrust.selection.progress import Progress
+from pycrust.selection.weighting import row_numbers
 from pycrust.training import checkpoint
 from pycrust.training.classifier import Classifier
 from pycrust.training.defaults import optimiser_for
@@ -128,7 +129,8 @@ class Learner:
         Either all are recorded or, after a bad argument, none. Changing a label that was told
         before takes `replace=True`.
         """
-        rows, replace = self._pool.indices(indices, "indices"), checks.flag(replace, "replace")
+        rows = row_numbers(indices, "indices", len(self._pool))
+        replace = checks.flag(replace, "replace")
         told = dict(self._labels)
         for row, label in zip(rows.tolist(), self._class_numbers(labels, rows), strict=True):
             if told.get(row, label) != label and not replace:

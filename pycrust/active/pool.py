@@ -48,17 +48,6 @@ class Pool:
         """The inputs at `rows`, in order, through a DataLoader's workers if it has any."""
         return map(_inputs, as_samples(self._samples.subset(rows.tolist()), size))
 
-    def indices(self, value: Any, name: str) -> Ints:
-        """`value`, a list of indices or a mask, as checked indices."""
-        rows = on_host(sorted(value) if isinstance(value, (set, frozenset)) else value, name)
-        if rows.dtype == bool and rows.shape == (len(self),):
-            return np.flatnonzero(rows)
-        if rows.ndim > 1 or (rows.size and rows.dtype.kind not in "iu"):
-            raise TypeError(f"{name} must be a list of indices into pool, got {value!r:.60}")
-        if (outside := rows[(rows < 0) | (rows >= len(self))]).size:
-            raise ValueError(f"{name} must be from 0 to {len(self) - 1}, got {outside[0]}")
-        return rows.astype(np.int64).reshape(-1)
-
 
 def _is_nested(pool: Any) -> bool:
     """Whether `pool` is lists of numbers, and not a list of samples (x, y)."""

@@ -18,6 +18,7 @@ from pycrust.selection import checks
 from pycrust.selection.arrays import Ints
 from pycrust.selection.progress import Progress
 from pycrust.selection.run import Run
+from pycrust.selection.weighting import row_numbers
 from pycrust.training.loop import seeded
 
 _STRATEGIES: dict[str, Callable[[Survey, int], Ints]] = {
@@ -71,7 +72,7 @@ def query(
     """
     choose = _STRATEGIES[checks.one_of(strategy, "strategy", STRATEGIES)]
     pool, run = Pool.of(pool), Run.of(seed=seed)
-    taken = np.unique(pool.indices([] if labelled is None else labelled, "labelled"))
+    taken = np.unique(row_numbers([] if labelled is None else labelled, "labelled", len(pool)))
     free: Ints = np.delete(np.arange(len(pool)), taken)
     if checks.integer(k, "k", 0) > len(free):
         raise ValueError(f"k must be at most the {len(free)} samples left in the pool, got {k}")
