@@ -10,6 +10,7 @@ from torch import nn
 from torch.utils.data import DistributedSampler
 
 from pycrust.models import CoresetSampler
+from pycrust.models.samples import as_samples
 from pycrust.selection.result import Selection
 
 
@@ -31,7 +32,7 @@ class Reselect(Callback):  # type: ignore[misc]
         model: nn.Module | None = None,
         **options: Any,
     ) -> None:
-        self.sampler = _Following()
+        self.sampler = _Following(as_samples(data).indexed_count())
         self._model, self._arguments, self._options = model, (data, k), options
 
     @property
@@ -62,7 +63,8 @@ class Reselect(Callback):  # type: ignore[misc]
 class _Following(DistributedSampler[int]):
     """Draws the trainer's current epoch. Its base class tells Lightning not to shard it again."""
 
-    def __init__(self) -> None:
+    def __init__(self, count: int) -> None:
+        self._count = count
         self.trainer: Any = None
         self.drawn, self.shuffle = False, True
 
@@ -80,5 +82,12 @@ class _Following(DistributedSampler[int]):
 
     def __iter__(self) -> Iterator[int]:
         self.coreset.set_epoch(self.trainer.current_epoch)
+        loader = self.trainer.train_dataloader
+        # Indices into a split would draw other samples, perhaps held-out ones, from the whole set.
+        if getattr(loader, "sampler", None) is self and len(loader.dataset) != self._count:
+            raise ValueError(
+                f"Reselect was given {self._count} samples, but the training DataLoader has "
+                f"{len(loader.dataset)}: give both the same ones"
+            )
         self.drawn = True
         yield from self.coreset

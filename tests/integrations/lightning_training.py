@@ -37,8 +37,8 @@ class Recorder(lightning.LightningModule):
         return torch.optim.Adam(self.parameters(), 0.05)
 
 
-def fit(folder, epochs, checkpoint=None, workers=0, sampled=True, **options):
-    model, callback = Recorder(), Reselect(DATA, 30, warmup=1, every=2)
+def fit(folder, epochs, checkpoint=None, workers=0, sampled=True, chosen_from=DATA, **options):
+    model, callback = Recorder(), Reselect(chosen_from, 30, warmup=1, every=2)
     trainer = lightning.Trainer(
         max_epochs=epochs,
         callbacks=[callback],

@@ -28,11 +28,13 @@ def test_lightning_resumes_from_a_checkpoint_to_the_same_batches(tmp_path, stop,
     assert rest.rows == {epoch: whole.rows[epoch] for epoch in range(stop, 5)}
 
 
-def test_lightning_refuses_a_loader_without_the_sampler(tmp_path):
-    from lightning_training import fit
+def test_lightning_refuses_a_loader_without_the_sampler_or_of_other_samples(tmp_path):
+    from lightning_training import DATA, fit
 
     with pytest.raises(ValueError, match=r"sampler=callback\.sampler"):
         fit(tmp_path, 1, sampled=False)
+    with pytest.raises(ValueError, match="given 80 samples, but the training DataLoader has 120"):
+        fit(tmp_path, 1, chosen_from=torch.utils.data.Subset(DATA, range(40, 120)))
 
 
 def test_lightning_ranks_share_one_selection(tmp_path):
