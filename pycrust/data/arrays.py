@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import io
 import json
 import math
@@ -25,7 +26,7 @@ _LONGEST_HEADER = 1 << 16
 # zipfile raises RuntimeError for encryption, and for a compression that it lacks.
 _DAMAGE = (
     *(ValueError, EOFError, RuntimeError, SyntaxError, TypeError, OverflowError),
-    *(zipfile.BadZipFile, zlib.error, tokenize.TokenError),
+    *(zipfile.BadZipFile, zlib.error, tokenize.TokenError, OSError),
 )
 _ENGINE_TYPES = tuple(map(np.dtype, ("float16", "float32", "float64", "uint8")))
 _TENSOR_TYPES = {
@@ -125,6 +126,8 @@ class ArrayFile:
         try:
             yield
         except _DAMAGE as error:
+            if getattr(error, "errno", None) not in (None, errno.EINVAL):  # a seek to nowhere
+                raise
             raise ValueError(
                 f"{self.path} is damaged, cut short or not a {self.path.suffix} file ({error})"
             ) from error

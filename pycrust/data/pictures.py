@@ -34,6 +34,8 @@ def open_picture(path: str, side: int | None = None) -> Image:
             return _as_rgb(ImageOps.exif_transpose(file))
     except pillow.UnidentifiedImageError as error:
         raise ValueError("not an image") from error
+    except MemoryError as error:
+        raise ValueError("its header claims more than the memory holds") from error
     except (OSError, SyntaxError, EOFError, pillow.DecompressionBombError) as error:
         raise ValueError(getattr(error, "strerror", None) or str(error)) from error
 

@@ -167,3 +167,12 @@ def test_labels_and_weights_never_stand_in_for_each_other(here, role, heading):
     with pytest.raises(ValueError, match=f"pass --{role} m.csv:COLUMN"):
         load(here / "x.npy", {role: "m.csv"})
     assert load(here / "x.npy", {role: f"m.csv:{heading}"}).extras[role].tolist() == Y.tolist()
+
+
+def test_an_archive_that_points_before_its_start_is_named(here):
+    np.savez("a.npz", x=X)
+    data = bytearray((here / "a.npz").read_bytes())
+    data[-4] = 0x7F  # in the offset of the directory
+    (here / "a.npz").write_bytes(data)
+    with pytest.raises(ValueError, match=r"a\.npz is damaged"):
+        load(here / "a.npz")
