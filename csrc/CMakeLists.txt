@@ -16,6 +16,7 @@ add_library(pycrust STATIC
   common/budgets.cpp
   common/invert.cpp
   common/noise.cpp
+  common/pooling.cpp
   common/ranking.cpp
   common/swap.cpp
   cpu/central.cpp

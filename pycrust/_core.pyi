@@ -128,5 +128,14 @@ def smallest(lists: _Lists, values: _Doubles, counts: _Ints, threads: int, /) ->
 def weigh(
     space: Space, picks: _Ints, owners: _Ints, distances: _Floats, weights: _Doubles | None, /
 ) -> tuple[_Doubles, float]: ...
+def pool(
+    centres: _Floats,
+    delegates: _Floats,
+    shares: _Doubles,
+    ids: _Ints,
+    members: _Lists,
+    threads: int,
+    /,
+) -> tuple[_Floats, _Doubles, _Ints]: ...
 def gain(magnitude: float, /) -> float: ...
 def apportion(k: int, sizes: _Ints, /) -> _Ints: ...

@@ -17,7 +17,9 @@ Inverted smallest(const Lists& lists, const double* values, const int64_t* count
   cpu::Team(crew).each_row(lists.count, 40.0 * lists.total() / (lists.count + 1), [&](int64_t b) {
     const int64_t count = best.offsets[b + 1] - best.offsets[b];
     std::vector<std::pair<double, int64_t>> order(count ? lists[b].size : 0);
-    for (size_t i = 0; i < order.size(); ++i) order[i] = {values[lists.offsets[b] + i], i};
+    for (size_t i = 0; i < order.size(); ++i) {
+      order[i] = {std::min(HUGE_VAL, values[lists.offsets[b] + i]), i};  // NaN goes last
+    }
     std::nth_element(order.begin(), order.begin() + count, order.end());
     std::sort(order.begin(), order.begin() + count);
     for (int64_t i = 0; i < count; ++i) best.items[best.offsets[b] + i] = lists[b][order[i].second];

@@ -87,7 +87,8 @@ std::vector<double> Geometry::centre(Span points) const {
 }
 
 void Geometry::pack(Span points, const std::vector<double>& centre, int32_t* panels) const {
-  const PointScratch point(room());
+  const PointScratch scratch(2 * room());
+  const auto point = [&](int64_t i) { return scratch.data + i % 2 * room(); };
   const auto place = [&](int64_t i) {
     return panels + i / kPanel * kPanel * layout.depth + i % kPanel;
   };
@@ -96,10 +97,12 @@ void Geometry::pack(Span points, const std::vector<double>& centre, int32_t* pan
     std::fill_n(last, layout.depth * kPanel, 0);
     for (int64_t i = 0; i < kPanel; ++i) std::memcpy(last + kPanel + i, &kFar, sizeof kFar);
   }
-  for (int64_t i = 0, asked = 0; i < points.size; ++i) {
+  // Reading one point ahead keeps the two steps from waiting on each other.
+  for (int64_t i = 0, asked = 0; i <= points.size; ++i) {
     for (; asked < std::min(i + 16, points.size); ++asked) kernels.prefetch(space, points[asked]);
-    kernels.embed(space, layout, points[i], point.data);
-    kernels.pack(layout, point.data, centre.empty() ? nullptr : centre.data(), place(i));
+    if (i < points.size) kernels.embed(space, layout, points[i], point(i));
+    if (i)
+      kernels.pack(layout, point(i - 1), centre.empty() ? nullptr : centre.data(), place(i - 1));
   }
 }
 

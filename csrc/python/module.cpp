@@ -227,7 +227,30 @@ Integers swapped(Engine& engine, const Space& space, const ListArrays& candidate
   }));
 }
 
+template <class T>
+auto pooled(const Array<T>& centres, const Array<T>& delegates, const Array<double>& shares,
+            const Integers& ids, const ListArrays& members, int threads) {
+  const int64_t n = ids.size(), width = centres.shape(1);
+  const Lists homes = lists(members, n);
+  for (int64_t home = 0; home < homes.count; ++home) require(homes[home].size, "a home is empty");
+  Array<T> out({homes.count, width});
+  Array<double> moved(homes.count);
+  Integers speakers(homes.count);
+  const Pooling<T> job{width,
+                       sized(centres, n * width),
+                       sized(delegates, n * width),
+                       sized(shares, n),
+                       ids.data(),
+                       homes,
+                       out.mutable_data(),
+                       moved.mutable_data(),
+                       speakers.mutable_data()};
+  released(0, py::none(), [&](const Limits& limits) { pool(job, threads, limits); });
+  return std::tuple(out, moved, speakers);
+}
+
 void bind_host(py::module_& m) {
+  m.def("pool", pooled<float>).def("pool", pooled<double>);
   m.def("swap_picks", swapped);
   m.def("gain", gain);
   m.def("apportion", [](int64_t k, const Integers& sizes) {
@@ -245,7 +268,6 @@ void bind_host(py::module_& m) {
     const Lists all = lists(arrays, INT64_MAX);
     const double* v = sized(values, all.total());
     const int64_t* c = sized(counts, all.count);
-    require(std::none_of(v, v + all.total(), [](double x) { return x != x; }), "a value is NaN");
     return adopt(released(
         0, py::none(), [&](const Limits& limits) { return smallest(all, v, c, threads, limits); }));
   });

@@ -26,6 +26,8 @@ void check_answers() {
     check_all_sets(Example(250, 211, metric));
     if (metric != Metric::precomputed) check_all_sets(Example(133, 37, metric, 5));
   }
+  check_all_sets(Example(70, 1700, Metric::euclidean));  // in several stretches
+  check_all_sets(Example(50, 900, Metric::euclidean, 3));
   check_all_sets(Example(200, 9, Metric::euclidean, 0, 1e4));
   check_all_sets(Example(900, 3, Metric::euclidean), {300'000, {}});  // too little for the lists
   for (const std::string& isa : instruction_sets()) {

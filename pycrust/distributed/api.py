@@ -115,9 +115,10 @@ def select(
         with progress_of.picking(int(budgets.sum())):
             fill = take({"id": table["id"], "group": table["group"]}, slice(0))
             if job.method == "robust":
-                table, budgets, fill = among_trusted(
-                    job, table, class_count, budgets, names is not None
-                )
+                with run.ledger.stage("vote"):
+                    table, budgets, fill = among_trusted(
+                        job, table, class_count, budgets, names is not None
+                    )
             outcomes = _solve(job, table, budgets)
         return _selection(job, outcomes, fill, settings["the use of sample_weight"])
 
@@ -183,6 +184,7 @@ def _selection(job: Job, outcomes: list[Outcome], fill: Table, weighted: bool) -
         float(distance / weight) if weight else 0.0,
         job.method,
         "approximate" if approximate or job.run.solver == "approximate" else "exact",
+        job.run.ledger.stages,
     )
 
 

@@ -27,7 +27,7 @@ _NOMINEES = 512  # for those, over all ranks
 _JUDGES = 1 << 15  # rows, over all ranks, that are enough to estimate a sum over all rows
 _SCOUTS = 1024  # and to shortlist the lowest sums
 _ROUNDS = 3
-_STEPS = 32  # in which a round's gains are measured
+_LISTED = 8  # of a round's picks for each row, when their gains are measured
 
 
 def solve_divided(job: Job, table: Table, group: int, size: int, k: int) -> Outcome:
@@ -91,7 +91,9 @@ def _nominees(region: Region, size: int, k: int) -> Ints:
     ranks = job.link.stack(available)
     wanted = max(_NOMINEES // np.count_nonzero(ranks), k * available // ranks.sum() + 1)
     count = min(int(wanted), available)
-    medoids = job.approximating().solve(region.problem(count)).picks if count else region.rows[:0]
+    medoids = region.rows[:0]
+    if count:
+        medoids = job.approximating().solve(region.problem(count), "rough medoids").picks
     central = np.argsort(_sums(region, size, _SCOUTS), kind="stable")[: 1 + count // 8]
     return np.union1d(medoids, region.candidates[central])
 
@@ -102,9 +104,7 @@ def _opening(region: Region, size: int, k: int) -> Ints:
     judges, weights = _judges(region, size, _JUDGES)
     ((space, points, nominees),) = region.meet(take(region.table, rows), piece=size)
 
-    table = np.empty((len(judges), len(points)))
-    nearest, found = space.nearest(Lists.single(points), Lists.single(judges), len(points), job.run)
-    np.put_along_axis(table, nearest - points[0], found.astype(np.float64) * space.unit, 1)
+    table = np.multiply(space.table(judges, points, job.run), space.unit, dtype=np.float64)
     current = region.distances[judges]
     picks: list[int] = []
     costs = weights @ np.minimum(table, current[:, None])
@@ -113,9 +113,10 @@ def _opening(region: Region, size: int, k: int) -> Ints:
         totals[picks] = np.inf
         picks.append(int(np.lexsort((nominees["id"], totals))[0]))
         nearer = np.flatnonzero(table[:, picks[-1]] < current)
-        before = np.minimum(table[nearer], current[nearer, None])
-        current[nearer] = table[nearer, picks[-1]]
-        costs -= weights[nearer] @ np.maximum(before - current[nearer, None], 0)
+        before, after = table[nearer], table[nearer, picks[-1]]
+        np.clip(before, after[:, None], current[nearer, None], out=before)
+        costs -= weights[nearer] @ before - weights[nearer] @ after
+        current[nearer] = after
     return nominees["id"][picks]
 
 
@@ -181,13 +182,18 @@ def _offer(region: Region, count: int) -> tuple[Ints, Doubles]:
         return region.rows[:0], np.empty(0)
     problem = region.problem(count)
     rows, space = region.job.solve(problem).picks, problem.space
-    current, gains = region.distances, []
-    for step in np.array_split(rows, min(count, _STEPS)):
-        found = search.nearest(space, step, region.rows, 1, region.job.run)[1]
-        after = np.minimum(current, found[:, 0].astype(np.float64) * space.unit)
-        gains += [region.table["weight"] @ (current - after) / len(step)] * len(step)
-        current = after
-    return rows, np.sort(gains)[::-1]
+    # Each row's few nearest picks, in the order picked, tell when it comes nearer and by how much.
+    listed = min(count, _LISTED)
+    nearest, found = search.nearest(space, rows, region.rows, listed, region.job.run)
+    places = np.empty(len(space), np.int64)
+    places[rows] = np.arange(count)
+    order = np.argsort(places[nearest])
+    apart = np.minimum(found.astype(np.float64) * space.unit, region.distances[:, None])
+    start = apart[:, -1] if listed < count else region.distances
+    course = np.minimum.accumulate(np.c_[start, np.take_along_axis(apart, order, 1)], axis=1)
+    steps = -np.diff(course) * region.table["weight"][:, None]
+    gains = np.bincount(np.sort(places[nearest]).ravel(), steps.ravel(), count)
+    return rows, np.sort(gains.astype(np.float64))[::-1]
 
 
 def _swapped(region: Region, table: Table, picks: Ints) -> Ints:

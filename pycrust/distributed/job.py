@@ -65,8 +65,8 @@ class Job:
         solver = "approximate" if self.run.solver == "auto" else self.run.solver
         return replace(self, run=replace(self.run, solver=solver))
 
-    def solve(self, problem: Problem) -> Solution:
-        method = "medoids" if self.method == "robust" else self.method
+    def solve(self, problem: Problem, method: str | None = None) -> Solution:
+        method = method or ("medoids" if self.method == "robust" else self.method)
         solution, solver = solve(problem, method, self.run)
         self.solvers.add(solver)
         return solution

@@ -23,13 +23,16 @@ _PICKS_PER_CELL = 6
 _PROBES = 4  # cells that each point lists
 _POINTS_PER_CELL = 32  # in the sample that the cells' centres come from
 _POINTS_PER_PICK, _LEAST_POINTS = 64, 3072  # in the sample that the picks come from
+_CANDIDATES_PER_PICK, _LEAST_CANDIDATES = 12, 128  # where there are no cells
 _RIVALS, _JUDGES = 128, 256  # of a cluster, when its pick is recentred
+_ALL_RIVALS, _ALL_JUDGES = 512, 8192  # over all clusters, where that gives each one more
 _LEAST_CLUSTER = 6  # smaller ones gain nothing from recentring
 _CHEAP_PAIRS = 1e8  # below this, a second recentring costs next to nothing
 _CELL_BYTES = 320  # for each point in the cells
 
 
-def medoids(problem: Problem, run: Run) -> Solution:
+def medoids(problem: Problem, run: Run, *, rough: bool = False) -> Solution:
+    """If `rough`, the picks are not recentred, and a few points may have a nearer one."""
     opened, k = Opened(problem, run), problem.k
     size = min(_POINTS_PER_PICK * k + _LEAST_POINTS, len(opened.cloud))
     if k // _PICKS_PER_CELL <= _PROBES:  # with no cells, the engine packs the whole sample
@@ -42,6 +45,8 @@ def medoids(problem: Problem, run: Run) -> Solution:
     if sample is not cloud:
         picks = rows[picks]
         coverage = cloud.assign(picks, run, rough=True)
+    if rough:
+        return opened.solution(picks, coverage)
     if len(cloud) >= _LEAST_CLUSTER * k:
         picks = _recentred(cloud, picks, coverage, run)
     if sample is not cloud and len(cloud) * k < _CHEAP_PAIRS:
@@ -80,10 +85,12 @@ def _assigned(problem: Problem, picks: Ints, run: Run) -> Solution:
 def _greedy(cloud: Cloud, k: int, run: Run) -> tuple[Ints, Coverage]:
     space, cells = cloud.space, min(k // _PICKS_PER_CELL, len(cloud) // 48)
     if len(cloud) <= SMALL or cells <= _PROBES:
-        everyone, coverage = Lists.single(cloud.everyone), cloud.coverage()
-        return space.cover(
-            everyone, everyone, np.array([k]), cloud.weights, coverage, run
-        ), coverage
+        coverage, everyone = cloud.coverage(), cloud.everyone
+        # Recentring makes up for a thin choice, and the later picks for that of the cells' centres.
+        choice = _CANDIDATES_PER_PICK * k + _LEAST_CANDIDATES
+        rows = cloud.sample(choice, run)[0] if 2 * choice < len(cloud) else everyone
+        blocks = Lists.single(rows), Lists.single(everyone)
+        return space.cover(*blocks, np.array([k]), cloud.weights, coverage, run), coverage
 
     rows, sample = cloud.sample(max(_POINTS_PER_CELL * cells, SMALL), run)
     centres = rows[_greedy(sample, cells, run)[0]]
@@ -111,11 +118,11 @@ def _recentred(cloud: Cloud, picks: Ints, coverage: Coverage, run: Run) -> Ints:
     clusters = cloud.clusters(picks, coverage)
     members, homes = clusters.items, clusters.keys()
     importance = cloud.importance[members]
-    shares = max(_JUDGES, min(32768 // k, 4096)) / np.bincount(homes, importance, k)
+    shares = max(_JUDGES, min(_ALL_JUDGES // k, 4096)) / np.bincount(homes, importance, k)
     chances = np.ones(n, np.float32)
     chances[members] = np.minimum(importance * shares[homes], 1)
     judges = clusters.where(run.random(n, k).random(len(members), np.float32) < chances[members])
-    rivals = clusters.first(np.minimum(clusters.sizes // 2 + 4, max(_RIVALS, 4096 // k)))
+    rivals = clusters.first(np.minimum(clusters.sizes // 2 + 4, max(_RIVALS, _ALL_RIVALS // k)))
     sums = cloud.space.sums(rivals, judges, cloud.reweighted(chances), np.ones(k, np.int64), run)
     winners = rivals.where(sums == np.minimum.reduceat(sums, rivals.offsets[:-1])[rivals.keys()])
     return winners.first(1).items

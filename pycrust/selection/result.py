@@ -21,7 +21,8 @@ class Selection:
         cost: the mean distance from a covered sample to its nearest pick or kept row; 0 if no
             sample is covered.
         method, solver: what actually ran.
-        work: the calls, pairs and seconds of each stage of `select`, by name.
+        work: the calls, pairs and seconds of each stage, by name. A stream counts from when it
+            was made or loaded, and a rank counts its own work.
     """
 
     indices: Ints

@@ -17,6 +17,7 @@ from pycrust.selection.space import Space
 # Pairs times (width + 40) that are still searched in full: about half a second on two cores.
 _FULL_WORK = 2.5e11
 _PROBES = 12
+_SMALL_BASE, _SMALL_ROUGH_BASE = 2048, 512  # up to these, cells save nothing
 
 
 def neighbours(space: Space, count: int, run: Run) -> tuple[Ints, Floats]:
@@ -47,7 +48,7 @@ def nearest(
     """
     full = (
         space.metric == "precomputed"
-        or len(base) <= max(512 if rough else 2048, 16 * count)
+        or len(base) <= max(_SMALL_ROUGH_BASE if rough else _SMALL_BASE, 16 * count)
         or (not rough and len(base) * len(queries) * (space.width + 40) <= _FULL_WORK)
     )
     if run.solver != "exact" and _by_faiss(space, len(base), count, run, full):
@@ -61,6 +62,17 @@ def nearest(
         found = _in_full(space, base, queries[short], count, run, skip_self)
         points[short], distances[short] = found
     return points, distances
+
+
+def within_groups(space: Space, bases: Lists, queries: Lists, run: Run) -> tuple[Ints, Floats]:
+    """For each of queries.items, a rough search's point of its group's base, and the distance."""
+    large = (bases.sizes > _SMALL_ROUGH_BASE) & (queries.sizes > 0)
+    points, distances = space.nearest(bases.first(bases.sizes * ~large), queries, 1, run)
+    for group in np.flatnonzero(large):
+        places = slice(*queries.offsets[group : group + 2])
+        found = nearest(space, bases.at(group), queries.at(group), 1, run, rough=True)
+        points[places], distances[places] = found
+    return points[:, 0], distances[:, 0]
 
 
 def _by_faiss(space: Space, base: int, count: int, run: Run, full: bool) -> bool:

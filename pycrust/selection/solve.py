@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from pycrust.selection import approximate, exact
@@ -12,29 +15,31 @@ from pycrust.selection.run import Run
 
 # Pairs times (width + 40) that "auto" still solves exactly: a few seconds on two cores.
 EXACT_WORK = 4e11
-_EXACT = {"medoids": exact.medoids, "central": exact.central, "random": exact.random}
-_APPROXIMATE = {
-    "medoids": approximate.medoids,
-    "central": approximate.central,
-    "random": approximate.random,
+_Method = Callable[[Problem, Run], Solution]
+_METHODS: dict[str, tuple[_Method, _Method]] = {
+    "medoids": (exact.medoids, approximate.medoids),
+    "rough medoids": (exact.medoids, partial(approximate.medoids, rough=True)),
+    "central": (exact.central, approximate.central),
+    "random": (exact.random, approximate.random),
 }
 
 
 def solve(problem: Problem, method: str, run: Run) -> tuple[Solution, str]:
     """Return the solution and the name of the solver that found it."""
+    exactly, approximately = _METHODS[method]
     solver = _choose(problem, method, run) if run.solver == "auto" else run.solver
     if solver == "exact":
-        return _EXACT[method](problem, run), solver
+        return exactly(problem, run), solver
 
     large: Bools = (problem.groups.sizes > approximate.SMALL) & (problem.budgets > 0)
-    small = _EXACT[method](problem.only(~large), run)
+    if large.any() and problem.groups.sizes.max() == len(problem.space):
+        return approximately(problem, run), solver
+    small = exactly(problem.only(~large), run)
     picks = Lists.sized(problem.budgets, np.empty(problem.k, np.int64))
     picks.items[np.repeat(~large, problem.budgets)] = small.picks
     for group in np.flatnonzero(large):
         rows, k = problem.groups.at(group), int(problem.budgets[group])
-        if len(rows) == len(problem.space):
-            return _APPROXIMATE[method](problem, run), solver
-        part = _APPROXIMATE[method](problem.on(rows, k), run)
+        part = approximately(problem.on(rows, k), run)
         picks.at(group)[:] = rows[part.picks]
         small.coverage.improve(rows, rows[part.coverage.owners], part.coverage.distances)
     return Solution(picks.items, small.coverage), solver
@@ -47,7 +52,7 @@ def _choose(problem: Problem, method: str, run: Run) -> str:
     others = problem.budgets if method == "random" else sizes
     largest = int(others.max(initial=0))
     work = float(sizes.astype(np.float64) @ others) * (width + 40)
-    if method == "medoids" and width > 96 and 4 * largest**2 > run.spare:
+    if method.endswith("medoids") and width > 96 and 4 * largest**2 > run.spare:
         work *= 4  # no room to store the distances, so they are computed again and again
     packed = largest * (width * (4 if method == "central" else 2) + 256)
     return "exact" if work <= EXACT_WORK and packed <= run.spare * 0.75 else "approximate"

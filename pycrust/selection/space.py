@@ -125,6 +125,25 @@ class Space:
         total, pairs = len(samples.items), _pairs(candidates, samples)
         return run.call("search", total, self.engine(run).nearest, *problem, pairs=pairs)
 
+    def table(self, rows: Ints, columns: Ints, run: Run) -> Floats:
+        """The distances from each of `rows` to each of `columns`, good to float32's Gram form."""
+        out = np.empty((len(rows), len(columns)), np.float32)
+        radii, run = np.full(len(self), 1e30, np.float32), run.holding(out.nbytes)
+        step = max(1, min(1 << 20, run.spare // 64) // len(columns))
+        for at in range(0, len(rows), step):
+            part = out[at : at + step]
+            problem = (
+                self.native,
+                Lists.single(rows[at : at + step]),
+                Lists.single(columns),
+                radii,
+            )
+            found = run.call(
+                "search", len(part), self.engine(run).within, *problem, pairs=part.size
+            )
+            part[:] = found[2].reshape(part.shape)
+        return out
+
     def weigh(self, picks: Ints, coverage: Coverage, weights: Doubles | None) -> tuple[Any, float]:
         """How many points, or how much weight, each pick stands for; and the mean distance."""
         totals, cost = _core.weigh(self.native, picks, coverage.owners, coverage.distances, weights)

@@ -53,6 +53,7 @@ def test_medoids_cost_what_they_do_on_one_machine(ranks, k, options):
     found = ranks.select(X, k, **options)
     expected = pycrust.select(X, k, **{name: options[name] for name in options.keys() - {"cuts"}})
     assert found.cost < expected.cost * 1.01
+    assert found.work["checks"].calls
 
     chosen = np.r_[found.indices, options.get("keep", [])].astype(int)
     assert len(set(chosen)) == len(chosen) and len(found) == len(expected)

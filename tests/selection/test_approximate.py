@@ -122,3 +122,22 @@ def test_refinement_keeps_classes_and_kept_rows():
     assert labels[s.indices].tolist() == [0] * 9 + [1] * 20
     assert not set(keep) & set(s.indices)
     assert s.cost < pycrust.select(x, {0: 9, 1: 20}, **options).cost
+
+
+@pytest.mark.parametrize("limit", [None, "1MB"])
+def test_many_small_classes_are_each_refined(limit):
+    x, labels = reference.blobs(1000, 4), np.arange(1000) % 25
+    x *= 10.0 ** (labels[:, None] % 3)
+    budgets = {label: 1 + label % 7 for label in range(25)}
+    options = {"labels": labels, "method": "medoids", "memory_limit": limit}
+    s = pycrust.select(x, budgets, refine=True, **options)
+    assert np.bincount(labels[s.indices]).tolist() == list(budgets.values())
+    costs = []
+    for label in budgets:
+        d = reference.distances(x[labels == label])
+        picks = s.indices[labels[s.indices] == label] // 25
+        costs.append(d[:, picks].min(1).mean())
+        for leaving in range(len(picks)):
+            rest = d[:, np.delete(picks, leaving)].min(1, initial=np.inf)
+            assert np.minimum(rest[:, None], d).mean(0).min() > 0.998 * costs[-1]
+    assert s.cost == pytest.approx(np.mean(costs), rel=1e-5)

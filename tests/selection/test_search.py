@@ -64,3 +64,18 @@ def test_without_faiss_a_job_runs_unless_faiss_was_asked_for(monkeypatch):
     monkeypatch.setenv("PYCRUST_SEARCH", "faiss")
     with pytest.raises(ImportError, match=r"faiss.*\[cpu\]"):
         pycrust.select(x, 100, solver="approximate")
+
+
+@pytest.mark.parametrize("count", [1, 5, 33, 299])
+def test_ties_go_to_the_lowest_index(count):
+    x = np.random.default_rng(count).integers(0, 3, (300, 4)).astype(np.float32)
+    points, true = neighbours(x, count, "euclidean")
+    assert points.tolist() == np.argsort(true, kind="stable")[:, :count].tolist()
+
+
+def test_a_table_in_pieces_holds_every_distance():
+    x, run = reference.blobs(900, 7), Run.of(memory_limit="2MB")
+    space, rows, columns = as_space(x, "euclidean", "x", run), np.arange(900), np.arange(5, 200)
+    found = space.table(rows, columns, run) * space.unit
+    np.testing.assert_allclose(found, reference.distances(x, y=x[columns]), rtol=1e-3)
+    assert run.ledger.stages["search"].calls > 1

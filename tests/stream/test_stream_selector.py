@@ -37,6 +37,20 @@ def test_weights_follow_the_rows_that_each_pick_is_nearest_to():
     assert np.abs(result.weights - np.bincount(nearest)).sum() < 0.1 * len(X)
 
 
+def test_a_long_stream_seldom_merges_and_follows_a_drift():
+    x = np.random.default_rng(1).normal(size=(20 * BLOCK, 3)).astype(np.float32)
+    steady = streamed(x, 60)
+    assert 0 < steady.work["greedy"].pairs < 4 * streamed(x[:BLOCK], 60).work["greedy"].pairs
+    x = x[np.argsort(x[:, 0])]
+    assert reference.cost(x, streamed(x, 60).indices) < 1.04 * reference.cost(x, steady.indices)
+
+
+def test_far_rows_that_trickle_in_are_not_absorbed():
+    x = np.tile(X, (3, 1))
+    x[BLOCK + 7 :: BLOCK] += 60
+    assert (streamed(x, 20).indices % BLOCK == 7).any()
+
+
 def test_a_very_large_k_picks_among_the_delegates_alone(monkeypatch):
     monkeypatch.setattr(picks, "_MOST_PAIRS", 0)
     result = streamed(X, 60)

@@ -69,14 +69,31 @@ Gain thin(int32_t* ids, float* values, int64_t count, const float* current, cons
   }
   return {static_cast<float>(total(sum)), live};
 #else
-  for (int64_t i = 0; i < count; ++i) {
-    const int32_t id = ids[live] = ids[i];
-    const float value = values[live] = values[i];
-    live += value < current[id];
+  Doubles sums{};
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    const auto gathered = [&](const float* from) PYCRUST_INLINE_LAMBDA {
+      Floats lanes;
+      PYCRUST_UNROLL for (int lane = 0; lane < kLanes; ++lane) lanes[lane] = from[ids[i + lane]];
+      return lanes;
+    };
+    const Floats value = load<Floats>(values + i), now = gathered(current);
+    Floats term = larger(now - value, Floats{});
+    if (weights) term *= gathered(weights);
+    float terms[kLanes];
+    store(terms, term);
+    sums += load_wide(terms) + load_wide(terms + kWide);
+    const uint32_t mask = below(value, now);
+    compress(mask, load<Ints>(ids + i), ids + live);
+    compress(mask, (Ints)value, values + live);
+    live += __builtin_popcount(mask);
   }
-  double sum = 0;
-  for (int32_t i = 0; i < live; ++i) {
-    sum += (current[ids[i]] - values[i]) * (weights ? weights[ids[i]] : 1);
+  double sum = total(sums);
+  for (; i < count; ++i) {
+    const int32_t id = ids[live] = ids[i];
+    const float value = values[live] = values[i], step = current[id] - value;
+    sum += (step + __builtin_fabsf(step)) * (weights ? weights[id] : 1) * 0.5;
+    live += step > 0;
   }
   return {static_cast<float>(sum), live};
 #endif

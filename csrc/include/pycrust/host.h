@@ -40,6 +40,25 @@ struct Weighing {
 Weighing weigh(const Space& space, Span picks, const int64_t* owners, const float* distances,
                const double* weights);
 
+// Clusters, each with a centre and a delegate of `width` values, to be pooled into homes.
+template <class T>
+struct Pooling {
+  int64_t width;
+  const T *centres, *delegates;
+  const double* shares;  // of each cluster in its home's weight
+  const int64_t* ids;    // the lowest wins a tie between delegates
+  Lists members;         // the clusters of each home; at least one
+  // Out, for each home: its centre, the mean squared distance of its clusters' centres from that,
+  // and the cluster whose delegate is nearest to it.
+  T* pooled;
+  double* moved;
+  int64_t* speakers;
+};
+
+// For float and double.
+template <class T>
+void pool(const Pooling<T>& job, int threads, const Limits& limits);
+
 // Swaps picks for other candidates while that lowers the weighted sum, over the n samples, of the
 // distance to the nearest pick. A pair that is not listed counts as the sample's radius, which is
 // finite. Group g has the candidates of `pairs` from first_candidate[g] to first_candidate[g + 1],

@@ -9,6 +9,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from pycrust import _core
+from pycrust.selection import search
 from pycrust.selection.arrays import Doubles, Floats, Ints, as_rows
 from pycrust.selection.lists import Lists
 from pycrust.selection.problem import Problem
@@ -18,7 +20,9 @@ from pycrust.selection.space import Space
 from pycrust.selection.summary import Table, take
 from pycrust.selection.weighting import scaled
 
-_PIECE = 1 << 17  # numbers at a time, so that temporaries stay in the cache
+_ROOM = 0.2  # the share of a quota that a merge leaves free, so that the next can wait
+_MOST_ADDED = 2.0  # by a block's newcomers to a cluster's cost, over the mean cost of a cluster
+_FARTHEST = 3.0  # that a newcomer may lie from its cluster, over the mean distance of a member
 
 
 def placed(points: Floats, metric: str) -> Floats:
@@ -35,49 +39,70 @@ def singletons(rows: Table, metric: str) -> Table:
     return {**rows, "count": np.ones(n, np.int64), "centre": centres, "spread": np.zeros(n)}
 
 
-def merged(clusters: Table, groups: Lists, quotas: Ints, metric: str, run: Run) -> Table:
-    """At most quotas[g] clusters for each group: its medoids take in the others."""
+def merged(clusters: Table, old: int, groups: Lists, quotas: Ints, metric: str, run: Run) -> Table:
+    """At most quotas[g] clusters for each group. The first `old` were there before this block.
+
+    New rows that fit an old cluster join it. If too many are left, medoids take in the others.
+    """
     crowded = groups.sizes > quotas
     if not crowded.any():
         return clusters
     space = Space(as_rows(clusters["centre"], "centres", run), "euclidean")
-    problem = Problem(space, groups, quotas, scaled(clusters["weight"])).only(crowded)
-    solution = solve(problem, "medoids", run)[0]
-    owners, everyone = solution.coverage.owners, np.arange(len(space))
-    owners[solution.picks] = solution.picks  # even where an earlier pick is its duplicate
-    heads, homes = np.unique(np.where(owners < 0, everyone, owners), return_inverse=True)
-    return _pooled(clusters, homes, heads, metric)
+    owners = _joining(space, clusters, old, groups.first(groups.sizes * crowded), run)
+    free = owners == np.arange(len(space))
+    groups = groups.where(free[groups.items])
+    crowded = groups.sizes > quotas
+    if crowded.any():
+        weights = scaled(np.bincount(owners, clusters["weight"], len(space)).astype(np.float64))
+        budgets = quotas - (quotas * _ROOM).astype(np.int64)
+        problem = Problem(space, groups, budgets, weights).only(crowded)
+        solution = solve(problem, "rough medoids", run)[0]
+        takers = solution.coverage.owners
+        takers[solution.picks] = solution.picks  # even where an earlier pick is its duplicate
+        owners = np.where(takers[owners] < 0, owners, takers[owners])
+    heads = owners == np.arange(len(space))
+    return _pooled(clusters, (np.cumsum(heads) - 1)[owners], np.flatnonzero(heads), metric, run)
 
 
-def _pooled(clusters: Table, homes: Ints, heads: Ints, metric: str) -> Table:
+def _joining(space: Space, clusters: Table, old: int, groups: Lists, run: Run) -> Ints:
+    """The nearest old cluster of each new row that fits it; else the row or cluster itself.
+
+    A row fits unless it lies far out, or the newcomers together would add much to that cluster's
+    cost, as where a stream has moved on to another region.
+    """
+    owners, weights = np.arange(len(space)), clusters["weight"]
+    earlier = groups.where(groups.items < old)
+    later = groups.where((groups.items >= old) & (earlier.sizes > 0)[groups.keys()])
+    if not len(later.items):
+        return owners
+    nearest, found = search.within_groups(space, earlier, later, run)
+    apart, homes = found.astype(np.float64) * space.unit, later.keys()
+
+    count, keys, held = len(groups.sizes), earlier.keys(), weights[earlier.items]
+    costs = np.bincount(keys, held * np.sqrt(clusters["spread"][earlier.items]), count)[homes]
+    added = np.bincount(nearest, weights[later.items] * apart)[nearest]
+    fits = added * earlier.sizes[homes] <= _MOST_ADDED * costs
+    fits &= apart * np.bincount(keys, held, count)[homes] < _FARTHEST * costs
+    fits |= apart == 0
+    owners[later.items[fits]] = nearest[fits]
+    return owners
+
+
+def _pooled(clusters: Table, homes: Ints, heads: Ints, metric: str, run: Run) -> Table:
     """Pool the clusters of each home. The delegate nearest to the new centre speaks for it."""
     weights = np.bincount(homes, clusters["weight"])
     shares = clusters["weight"] / np.where(weights, weights, 1)[homes]
     shares[heads[weights == 0]] = 1
-    members, old = Lists.by_key(homes, len(heads)), clusters["centre"]
-    centres = np.empty((len(heads), old.shape[1]), old.dtype)
-    moved, apart = np.empty((2, len(homes)))
-    # Homes of one size make a rectangular array, which NumPy sums far faster than ragged ones.
-    for size in np.unique(members.sizes):
-        alike = np.flatnonzero(members.sizes == size)
-        step = max(_PIECE // (size * old.shape[1]), 1)
-        for some in np.split(alike, range(step, len(alike), step)):
-            rows = members.items[members.offsets[some, None] + np.arange(size)]
-            parts = old[rows]
-            # Measured from a member, copies of one row keep it as their centre exactly.
-            first = parts[:, 0].copy()
-            parts -= first[:, None]
-            shift = np.einsum("hs,hsd->hd", shares[rows].astype(old.dtype), parts)
-            parts -= shift[:, None]
-            centres[some], moved[rows] = first + shift, _squares(parts)
-            apart[rows] = _squares(placed(clusters["point"][rows], metric) - centres[some, None])
-
-    delegates = np.lexsort((clusters["id"], apart, homes))[members.offsets[:-1]]
+    points = placed(clusters["point"], metric).astype(clusters["centre"].dtype, copy=False)
+    members = Lists.by_key(homes, len(heads))
+    centres, moved, delegates = _core.pool(
+        clusters["centre"], points, shares, clusters["id"], members, run.threads
+    )
     return take({name: c for name, c in clusters.items() if name != "centre"}, delegates) | {
         "weight": weights.astype(clusters["weight"].dtype),
         "count": np.bincount(homes, clusters["count"]).astype(np.int64),
         "centre": centres,
-        "spread": np.bincount(homes, shares * (clusters["spread"] + moved)),
+        "spread": np.bincount(homes, shares * clusters["spread"]) + moved,
     }
 
 

@@ -40,7 +40,8 @@ class Digest:
         names, groups, sizes = grouped(clusters, plan.by_class or plan.method == "robust")
         members, quotas = Lists.by_key(groups, len(sizes)), plan.quotas(names, sizes)
         run = replace(run, solver="approximate")
-        return Digest(merged(clusters, members, quotas, plan.metric, run), voters)
+        old = len(clusters["id"]) - len(rows["id"])
+        return Digest(merged(clusters, old, members, quotas, plan.metric, run), voters)
 
     def everything(self, metric: str) -> Table:
         """The clusters, and each voter as one more, in the order of their delegates."""

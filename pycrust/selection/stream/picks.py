@@ -22,6 +22,7 @@ from pycrust.selection.summary import Table
 from pycrust.selection.trust import assess
 from pycrust.selection.trust.ranks import places
 from pycrust.selection.weighting import sample_weights, scaled
+from pycrust.selection.work import Work
 
 _MOST_PAIRS = 3e8  # of a delegate and a centre, that are all compared
 
@@ -50,7 +51,9 @@ def from_rows(rows: Table, plan: Plan, run: Run) -> StreamSelection:
         threads=run.threads,
         memory_limit=run.memory_limit,
     )
-    return _selection(rows, found.indices, found.weights, found.cost, plan, found.solver)
+    return _selection(
+        rows, found.indices, found.weights, found.cost, plan, found.solver, found.work
+    )
 
 
 def from_clusters(clusters: Table, plan: Plan, run: Run) -> StreamSelection:
@@ -88,7 +91,7 @@ def from_clusters(clusters: Table, plan: Plan, run: Run) -> StreamSelection:
     apart = found[:, 0].astype(np.float64) * space.unit
     distances = _mean_distances(apart, clusters["spread"][rows], plan.metric)
     cost = float(counted @ distances / (counted.sum() or 1))
-    return _selection(clusters, picks, stands_for, cost, plan, "approximate")
+    return _selection(clusters, picks, stands_for, cost, plan, "approximate", run.ledger.stages)
 
 
 def _judged(clusters: Table, budgets: Ints, plan: Plan, run: Run) -> tuple[Doubles, Bools]:
@@ -97,7 +100,8 @@ def _judged(clusters: Table, budgets: Ints, plan: Plan, run: Run) -> tuple[Doubl
         return np.ones(len(clusters["id"])), np.ones(len(clusters["id"]), bool)
     space = as_space(clusters["point"], plan.metric, "x", run)
     codes, wanted = grouped(clusters, True)[1], budgets if plan.by_class else None
-    verdict = assess(space, codes, wanted, metric=plan.metric, embedding=None, run=run)
+    with run.ledger.stage("vote"):
+        verdict = assess(space, codes, wanted, metric=plan.metric, embedding=None, run=run)
     return verdict.trust, verdict.trusted
 
 
@@ -109,8 +113,14 @@ def _mean_distances(apart: Doubles, spread: Doubles, metric: str) -> Doubles:
 
 
 def _selection(
-    table: Table, picks: Ints, weights: NDArray[Any], cost: float, plan: Plan, solver: str
+    table: Table,
+    picks: Ints,
+    weights: NDArray[Any],
+    cost: float,
+    plan: Plan,
+    solver: str,
+    work: dict[str, Work],
 ) -> StreamSelection:
     ids, rows = table["id"][picks], table["point"][picks]
     labels = table["label"][picks] if "label" in table else None
-    return StreamSelection(ids, weights, cost, plan.method, solver, rows=rows, labels=labels)
+    return StreamSelection(ids, weights, cost, plan.method, solver, work, rows=rows, labels=labels)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 import os
 from collections.abc import Mapping, Sized
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -106,9 +107,10 @@ class StreamSelector:
             )
         if self._seen < plan.block:
             return picks.from_rows(join(self._waiting), plan, self._run)
+        run = replace(self._run, ledger=deepcopy(self._run.ledger))
         if self._waiting:
-            digest = digest.absorbing(join(self._waiting), plan, self._run)
-        return picks.from_clusters(digest.everything(plan.metric), plan, self._run)
+            digest = digest.absorbing(join(self._waiting), plan, run)
+        return picks.from_clusters(digest.everything(plan.metric), plan, run)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the state to `path`, whole or not at all."""
