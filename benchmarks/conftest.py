@@ -10,6 +10,7 @@ _lines = []
 
 def pytest_addoption(parser):
     parser.addoption("--data", type=Path, help="folder of cifar10_features.npz and its like")
+    parser.addoption("--pick", type=Path, help="the program of examples/native, built")
 
 
 @pytest.fixture

@@ -24,10 +24,13 @@ def numpy_distances(x):
 
 
 def numpy_greedy(x, k):
-    d = numpy_distances(x)
+    return lazy_greedy(numpy_distances(x), k)
+
+
+def lazy_greedy(d, k):
     picks = [int(d.sum(1).argmin())]
     nearest = d[picks[0]].copy()
-    heap = [(-np.inf, j) for j in range(len(x)) if j != picks[0]]
+    heap = [(-np.inf, j) for j in range(len(d)) if j != picks[0]]
     while len(picks) < k:
         j = heapq.heappop(heap)[1]
         gain = np.maximum(nearest - d[j], 0).sum()

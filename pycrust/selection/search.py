@@ -16,6 +16,7 @@ from pycrust.selection.space import Space
 
 # Pairs times (width + 40) that are still searched in full: about half a second on two cores.
 _FULL_WORK = 2.5e11
+_FLAT = 3  # up to this width, cells miss next to nothing, so they take over 200 times as soon
 _PROBES = 12
 _SMALL_BASE, _SMALL_ROUGH_BASE = 2048, 512  # up to these, cells save nothing
 
@@ -46,10 +47,11 @@ def nearest(
 
     A `rough` search goes through cells as soon as that saves any time.
     """
+    allowed = _FULL_WORK / (200 if space.width <= _FLAT else 1)
     full = (
         space.metric == "precomputed"
         or len(base) <= max(_SMALL_ROUGH_BASE if rough else _SMALL_BASE, 16 * count)
-        or (not rough and len(base) * len(queries) * (space.width + 40) <= _FULL_WORK)
+        or (not rough and len(base) * len(queries) * (space.width + 40) <= allowed)
     )
     if run.solver != "exact" and _by_faiss(space, len(base), count, run, full):
         points, distances = faiss_search.nearest(space, base, queries, count, run, skip_self, full)

@@ -1,13 +1,19 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from noisy_data import blobs, flip
 from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
+from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.neural_network import MLPClassifier
 
 from pycrust import Gradients, select
+from pycrust.selection.arrays import as_rows
+from pycrust.selection.run import Run
 from pycrust.selection.trust import audit_labels, label_trust
+from pycrust.selection.trust.model import _centrality
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -91,3 +97,16 @@ def test_a_model_has_no_say_on_other_classes_than_its_own(hard):
     x, labels, _ = hard
     gradients = Gradients(x, x[:, :5], labels)
     assert np.array_equal(label_trust(gradients, labels < 2), label_trust(x, labels < 2))
+
+
+def test_centrality_is_a_difference_of_cosines_in_numpy_and_in_torch(hard):
+    torch = pytest.importorskip("torch")
+    x, labels, _ = hard
+    centred, rivals, run = x - x.mean(0, dtype=float), (labels + 1) % 5, Run.of(memory_limit="4MB")
+    cosines = cosine_similarity(centred, [centred[labels == c].mean(0) for c in range(5)])
+    expected = cosines[np.arange(len(x)), labels] - cosines[np.arange(len(x)), rivals]
+    rows = as_rows(x, "x", run)
+    for features in (rows, replace(rows, values=torch.as_tensor(x), device="cpu")):
+        np.testing.assert_allclose(
+            _centrality(features, labels, [rivals], run), expected, atol=1e-9
+        )

@@ -13,11 +13,13 @@ import numpy as np
 
 from pycrust.selection.arrays import Doubles, Ints, Rows, as_rows, on_host
 from pycrust.selection.gradients import Gradients
+from pycrust.selection.lists import Lists
 from pycrust.selection.run import Run
 from pycrust.selection.trust.ranks import quantiles, redeal
 from pycrust.selection.trust.vote import Verdict
 
-_CHUNK_BYTES = 1 << 20
+_CHUNK_BYTES = 1 << 20  # stays in a CPU's cache
+_DEVICE_CHUNK_BYTES = 1 << 26  # a GPU pays for each launch
 
 
 def consult(
@@ -33,15 +35,15 @@ def consult(
     columns[codes] = gradients.labels
     if np.any(columns[codes] != gradients.labels) or len(np.unique(columns)) < len(columns):
         return verdict  # the caller's labels are other classes than those of the model
-    margins, runner_up = _margins(as_rows(gradients.logits, "logits", run), columns, codes)
+    margins, runner_up = _margins(as_rows(gradients.logits, "logits", run), columns, codes, run)
     rival = np.where(verdict.rival == codes, runner_up, verdict.rival)
 
     by_vote, by_size = quantiles(verdict.trust, codes), quantiles(margins, codes)
     score = by_vote + 0.5 * _agreement(by_vote, by_size) * by_size
     memorised = 0.0
     if features is not None:
-        run.holding(8 * len(columns) * features.shape[1] + 4 * _CHUNK_BYTES)  # or refuse
-        centrality = _centrality(features, codes, [rival, runner_up])
+        run.holding(16 * len(columns) * features.shape[1] + 4 * _CHUNK_BYTES)  # or refuse
+        centrality = _centrality(features, codes, [rival, runner_up], run)
         memorised = float(np.mean((margins > 0) & (centrality < 0)))
         # Centrality leads where the vote has found little noise, since it may have been fooled.
         suspected = memorised + 0.01
@@ -55,28 +57,37 @@ def _agreement(a: Doubles, b: Doubles) -> float:
     return float(max(12 * np.mean((a - 0.5) * (b - 0.5)), 0) ** 2)
 
 
-# The passes below use only what NumPy and torch share, so that a GPU's rows stay on it.
+# The passes below run in NumPy or in torch, so that a GPU's rows stay on it.
 
 
 def _library(matrix: Rows) -> Any:
     return np if matrix.device is None else sys.modules["torch"]
 
 
-def _chunks(matrix: Rows, rows: Ints) -> Iterator[tuple[Ints, Any]]:
+def _run_sums(values: Any, sizes: Ints) -> Any:
+    """The sum of each run of rows."""
+    if isinstance(values, np.ndarray):  # add.reduceat takes several times as long
+        return [part.sum(0) for part in np.split(values, np.cumsum(sizes[:-1]))]
+    torch = sys.modules["torch"]
+    return torch.segment_reduce(values, "sum", lengths=torch.as_tensor(sizes, device=values.device))
+
+
+def _chunks(matrix: Rows, rows: Ints, run: Run) -> Iterator[tuple[Ints, Any]]:
     """Float64 copies of `rows`, a few at a time."""
-    step = max(1, _CHUNK_BYTES // (8 * matrix.shape[1]))
+    most = _CHUNK_BYTES if matrix.device is None else min(_DEVICE_CHUNK_BYTES, run.spare // 8)
+    step = max(1, most // (8 * matrix.shape[1]))
     for start in range(0, len(rows), step):
         chunk = rows[start : start + step]
         yield chunk, matrix.doubles(chunk)
 
 
-def _margins(logits: Rows, columns: Ints, codes: Ints) -> tuple[Doubles, Ints]:
+def _margins(logits: Rows, columns: Ints, codes: Ints, run: Run) -> tuple[Doubles, Ints]:
     """Each label's lead over the best other class, and that class.
 
     The lead falls as the gradient p - y grows, and does not saturate as p does.
     """
     margins, runner_up = np.empty(len(codes)), np.empty_like(codes)
-    for rows, values in _chunks(logits, np.arange(len(codes))):
+    for rows, values in _chunks(logits, np.arange(len(codes)), run):
         values, here = values[:, columns], np.arange(len(rows))
         own = values[here, codes[rows]]
         values[here, codes[rows]] = -np.inf
@@ -85,25 +96,23 @@ def _margins(logits: Rows, columns: Ints, codes: Ints) -> tuple[Doubles, Ints]:
     return margins, runner_up
 
 
-def _centrality(features: Rows, codes: Ints, rivals: list[Ints]) -> Doubles:
+def _centrality(features: Rows, codes: Ints, rivals: list[Ints], run: Run) -> Doubles:
     """The cosine to the mean of a sample's own class, less the best one to a rival's; centred."""
     sizes, einsum = np.bincount(codes), _library(features).einsum
     sums = features.doubles(np.zeros_like(sizes))
     sums[:] = 0
-    for rows, values in _chunks(features, np.argsort(codes, kind="stable")):
-        present, starts = np.unique(codes[rows], return_index=True)
-        for code, start, end in zip(present, starts, [*starts[1:], len(rows)], strict=True):
-            sums[code] += values[start:end].sum(0)
+    for rows, values in _chunks(features, Lists.by_key(codes, len(sizes)).items, run):
+        present, counts = np.unique(codes[rows], return_counts=True)
+        sums[present] += _run_sums(values, counts)
     centre = sums.sum(0) / len(codes)
-    for code, size in enumerate(sizes.tolist()):
-        sums[code] -= size * centre
+    sums -= (sizes if features.device is None else sums.new_tensor(sizes))[:, None] * centre
 
     def lengths(rows: Any) -> Any:
         return einsum("nd,nd->n", rows, rows) ** 0.5 + sys.float_info.min
 
     sums /= lengths(sums)[:, None]
     cosines = np.empty((1 + len(rivals), len(codes)))
-    for rows, centred in _chunks(features, np.arange(len(codes))):
+    for rows, centred in _chunks(features, np.arange(len(codes)), run):
         centred -= centre
         length = lengths(centred)
         for out, classes in zip(cosines, [codes, *rivals], strict=True):
