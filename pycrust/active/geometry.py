@@ -40,7 +40,9 @@ def medoids(survey: Survey, k: int) -> Ints:
     weights = entropy(softmax(logits)).numpy()
     weights += 1e-6 * weights.max() or 1  # so that a model without doubt still covers the pool
     taken = np.arange(len(survey.free), len(features))
-    return select(features, k, sample_weight=weights, keep=taken, seed=survey.run.seed).indices
+    seed = survey.run.seed
+    picks = select(features, k, solver="approximate", sample_weight=weights, keep=taken, seed=seed)
+    return picks.indices
 
 
 def cluster(survey: Survey, k: int) -> Ints:

@@ -12,14 +12,16 @@ from sklearn.base import (
     ClusterMixin,
     TransformerMixin,
 )
-from sklearn.metrics import pairwise_distances, pairwise_distances_argmin
+from sklearn.metrics import pairwise_distances
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pycrust import select
 from pycrust.selection import checks
 from pycrust.selection.arrays import as_rows, is_tensor, on_host
+from pycrust.selection.lists import Lists
 from pycrust.selection.run import Run
+from pycrust.selection.space import as_space
 from pycrust.selection.weighting import sample_weights
 
 _DTYPES = [np.float64, np.float32]
@@ -115,21 +117,24 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, 
         rows = np.asarray(
             validate_data(self, X, dtype=_DTYPES, ensure_all_finite=False, reset=reset)
         )
-        as_rows(
-            rows, "X", Run.of(threads=self.threads)
-        )  # unlike scikit-learn, it names a NaN's row
+        as_rows(rows, "X", self._run())  # unlike scikit-learn, it names a NaN's row
         return rows
 
     def _nearest(self, X: NDArray[Any]) -> NDArray[np.intp]:
         if self.metric == "precomputed":
             return np.asarray(X[:, self.medoid_indices_].argmin(1))
-        return np.asarray(pairwise_distances_argmin(*self._comparable(X), metric=self.metric))
+        k, run = len(self.cluster_centers_), self._run()
+        space = as_space(np.vstack([self.cluster_centers_, X]), self.metric, "X", run)
+        medoids, rows = Lists.single(np.arange(k)), Lists.single(np.arange(k, len(space)))
+        return space.nearest(medoids, rows, 1, run)[0][:, 0]
+
+    def _run(self) -> Run:
+        return Run.of(threads=self.threads, memory_limit=self.memory_limit)
 
     def _comparable(self, X: NDArray[Any]) -> list[NDArray[Any]]:
         """X and the medoids, in a form in which scikit-learn measures as the engine does."""
         both = X, self.cluster_centers_
         if self.metric == "cosine":  # zero vectors get a direction of their own
             return [np.column_stack([rows, ~rows.any(1)]) for rows in both]
-        return [
-            rows - self.cluster_centers_[0] for rows in both
-        ]  # the Gram form cancels on offsets
+        # The Gram form cancels on offsets.
+        return [rows - self.cluster_centers_[0] for rows in both]
