@@ -1,4 +1,4 @@
-foreach(name cpu api)
+foreach(name cpu api host)
   add_executable(${name}_test ${name}_test.cpp)
   target_link_libraries(${name}_test PRIVATE pycrust)
   add_test(NAME ${name} COMMAND ${name}_test)

@@ -1,0 +1,95 @@
+// The steps that run on the host's threads, against plain answers. The sanitizers see them here.
+#include "pycrust/host.h"
+
+#include <cstdio>
+
+#include "engine_checks.h"
+#include "pycrust/vote.h"
+
+using namespace pycrust;
+using namespace pycrust::checks;
+
+namespace {
+
+constexpr int64_t kRows = 1500, kGroups = 5;
+
+// An example's rows fall into five clusters in turn.
+OwnedLists clusters() {
+  OwnedLists lists;
+  for (int64_t g = 0; g < kGroups; ++g) lists.add(g, kRows, kGroups);
+  return lists;
+}
+
+void check_vote(const Example& example, int64_t width) {
+  OwnedLists all;
+  all.add(0, kRows);
+  std::vector<int64_t> neighbours(kRows * width), codes(kRows), rivals(kRows);
+  std::vector<float> distances(neighbours.size());
+  cpu_engine(3)->nearest(example.space, {all, all}, width, true, neighbours.data(),
+                         distances.data(), {});
+  for (int64_t i = 0; i < kRows; ++i) codes[i] = (i + (i % 11 == 0)) % kGroups;
+  const auto trust_on = [&](int threads) {
+    std::vector<double> trust(kRows);
+    const Ballots ballots(neighbours.data(), distances.data(), width, {codes.data(), kRows},
+                          threads, {});
+    CHECK(deliberate(ballots, trust.data(), rivals.data(), {}) == 1);
+    return trust;
+  };
+  const std::vector<double> trust = trust_on(3);
+  CHECK(trust == trust_on(1));
+  int64_t wrong = 0;
+  for (int64_t i = 0; i < kRows; ++i)
+    wrong += (trust[i] > 0.5 ? codes[i] : rivals[i]) != i % kGroups;
+  CHECK(wrong < kRows / 100);  // of the 137 that were
+}
+
+void check_swaps(const Example& example) {
+  const OwnedLists groups = clusters();
+  const std::vector<float> radii(kRows, 10 * example.scale);
+  const Pairs pairs = cpu_engine(3)->within(example.space, {groups, groups}, radii.data(), {});
+  OwnedLists firsts;
+  for (int64_t g = 0; g < kGroups; ++g) firsts.add(groups.offsets[g], groups.offsets[g] + 1);
+  const std::vector<int64_t> places =
+      swap_picks(pairs, kRows, radii.data(), nullptr, groups.offsets.data(), firsts, 3, {});
+
+  // A single pick ends as its group's most central row.
+  std::vector<double> sums;
+  for (const int64_t j : groups.items) {
+    double& sum = sums.emplace_back();
+    for (int64_t i = j % kGroups; i < kRows; i += kGroups) sum += example.distance(i, j);
+  }
+  const std::vector<int64_t> ones(kGroups, 1);
+  const Inverted best = smallest(groups, sums.data(), ones.data(), 3, {});
+  for (int64_t g = 0; g < kGroups; ++g) CHECK(groups.items[places[g]] == best.items[g]);
+}
+
+void check_pooling(const Example& example, int64_t d) {
+  const OwnedLists homes = clusters();
+  const std::vector<double> shares(kRows, double{kGroups} / kRows);
+  const float* rows = example.features.data();
+  std::vector<float> centres(kGroups * d);
+  std::vector<double> moved(kGroups);
+  std::vector<int64_t> speakers(kGroups);
+  pool<float>({d, rows, rows, shares.data(), homes.items.data(), homes, centres.data(),
+               moved.data(), speakers.data()},
+              3, {});
+  for (int64_t g = 0; g < kGroups; ++g) {
+    double mean = 0;
+    for (int64_t i = g; i < kRows; i += kGroups) mean += shares[i] * rows[i * d + d - 1];
+    CHECK(near(centres[g * d + d - 1], mean, 10) && speakers[g] % kGroups == g);
+    CHECK(std::abs(moved[g] / d - 1) < 0.05);  // the noise has unit variance
+  }
+}
+
+}  // namespace
+
+int main() try {
+  const int64_t d = 75;
+  const Example example(kRows, d, Metric::euclidean);
+  for (const int64_t width : {13, 32, 64}) check_vote(example, width);
+  check_swaps(example);
+  check_pooling(example, d);
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
+}
