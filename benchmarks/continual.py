@@ -24,8 +24,8 @@ TABLES = {
     "cifar": ("cifar", f"{RIVALS} --labels worse_label"),
     "fashion": ("fashion", f"{RIVALS} --noise 0.4 --limit 5000"),
     "photos": ("photos", "-m robust,random --noise 0,0.4 --limit 2500 --seeds 3"),
-    "longer": ("mstar", "-m crust --noise 0,0.4 --epochs 150"),
-    "longer-disjoint": ("mstar", "-m crust --noise 0.4 --epochs 150 --scenario disjoint"),
+    "longer": ("mstar", "-m crust --noise 0,0.4 --epochs 120"),
+    "longer-disjoint": ("mstar", "-m crust --noise 0.4 --epochs 120 --scenario disjoint"),
     "memory": ("mstar", "-m robust,crust,random --noise 0.4 --memory 50,100,400,800"),
     "paper": ("mstar", "-m robust,crust --noise 0.4 --preset paper"),
 }

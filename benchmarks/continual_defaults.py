@@ -1,9 +1,9 @@
 """Choose `robust`'s defaults on held-out training data. No test set is used.
 
-    python benchmarks/continual_defaults.py --data DIR --output FOLDER [--seeds 200 201 202]
+    python benchmarks/continual_defaults.py --data DIR --output FOLDER [--seeds 200 201]
 
-Each alternative changes one choice, and meets the same splits, noise and initial networks as the
-defaults. An interrupted run resumes from FOLDER.
+Each alternative is a change to one starting point, and meets the same splits, noise and initial
+networks. An interrupted run resumes from FOLDER.
 """
 
 import argparse
@@ -28,12 +28,15 @@ from pycrust.replay.views import views
 ROBUST, SUPPORT = "pycrust.continual.methods.robust", "pycrust.replay.support"
 RATES = "pycrust.training.defaults"
 NO_MIRROR = {"small": replace(PRESETS["small"], augment=Jitter())}
+FIRST, REVIEW = f"{SUPPORT}._UNNAMED", f"{ROBUST}._REVIEW_UNNAMED"
+START = {FIRST: 0.75, REVIEW: 0.55}  # where it differs from the defaults
 ALTERNATIVES = {
-    "defaults": {},
+    "start": {},
     "half the rates": {f"{RATES}._FROM_SCRATCH": 4e-3, f"{RATES}._LOGIT_STEP": 0.075},
     "no mirror": {"pycrust.experiments.continual.PRESETS": NO_MIRROR},
-    "lenient first vote": {f"{ROBUST}._FIRST_UNNAMED": 0.55},
-    "lenient reviews": {f"{SUPPORT}.weigh.__defaults__": (0.45,)},
+    "lenient first vote": {FIRST: 0.55},
+    "lenient reviews": {REVIEW: 0.45},
+    "both lenient": {FIRST: 0.55, REVIEW: 0.45},
     "keep from trust 0.5": {f"{SUPPORT}._SURE": 0.5},
     "keep from trust 0.9": {f"{SUPPORT}._SURE": 0.9},
     "no margin": {f"{ROBUST}._MARGIN": 0},
@@ -43,10 +46,8 @@ ALTERNATIVES = {
 # The data, and the share of labels that are flipped.
 PROBLEMS = {
     "mstar 40%": ("mstar", 0.4),
-    "mstar clean": ("mstar", 0.0),
     "fashion 40%": ("fashion", 0.4),
     "features crowd": ("features", 0.0),
-    "photos 40%": ("photos", 0.4),
     "photos clean": ("photos", 0.0),
 }
 TRAINED = {"fashion": 2500, "features": 8000, "photos": 2500}
@@ -102,21 +103,21 @@ class Trial:
         name, noise = PROBLEMS[job["problem"]]
         trial = ContinualTrial(split(name, self.folder, job["seed"]))
         with ExitStack() as changes:
-            for constant, value in ALTERNATIVES[job["choice"]].items():
+            for constant, value in (START | ALTERNATIVES[job["choice"]]).items():
                 changes.enter_context(mock.patch(constant, value))
             return trial(FIXED | job | {"method": "robust", "noise": noise}, unfinished, report)
 
 
 def comparison(runs):
-    """The defaults' accuracy, each alternative's gain, and its mean gain ± standard error."""
+    """The start's accuracy, each alternative's gain, and its mean gain ± standard error."""
     groups = tables.grouped(runs, ["choice"])
     problems = list(dict.fromkeys(run["problem"] for run in runs))
     scores = {
         choice: np.reshape([run["accuracy"] for run in group], (len(problems), -1))
         for (choice,), group in groups.items()
     }
-    base = scores.pop("defaults")
-    rows = [["", *problems, "all"], ["defaults", *(f"{mean:.3f}" for mean in base.mean(1)), ""]]
+    base = scores.pop("start")
+    rows = [["", *problems, "all"], ["start", *(f"{mean:.3f}" for mean in base.mean(1)), ""]]
     for choice, score in scores.items():
         gain = score - base
         overall = f"{gain.mean():+.4f} ± {gain.std(ddof=1) / gain.size**0.5:.4f}"
@@ -128,12 +129,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--output", type=Path, required=True)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[200, 201, 202])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[200, 201])
     parser.add_argument("--problems", nargs="+", choices=PROBLEMS, default=list(PROBLEMS))
     parser.add_argument("--choices", nargs="+", choices=ALTERNATIVES, default=list(ALTERNATIVES))
     parser.add_argument("--jobs", type=int)
     options = parser.parse_args()
-    choices = ["defaults", *options.choices]
+    choices = ["start", *options.choices]
     jobs = sweep.grid(choice=choices, problem=options.problems, seed=options.seeds)
     folder = sweep.claim(options.output)
     runs = sweep.sweep(Trial(options.data), jobs, folder, processes=options.jobs)

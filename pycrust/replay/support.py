@@ -79,12 +79,13 @@ def best_vote(spaces: Sequence[Floats], codes: Ints, run: Run) -> tuple[Floats, 
 
 
 def weigh(
-    own: Floats, rival: Floats, codes: Ints, held: Bools, unnamed: float = _UNNAMED
+    own: Floats, rival: Floats, codes: Ints, held: Bools, unnamed: float
 ) -> tuple[Doubles, Doubles]:
     """P(the label is right) and P(the rival is), from their supports.
 
     The share of wrong labels is fitted by EM, so that clean data is believed in full. `held` marks
-    the samples that an earlier judgement has passed. A larger `unnamed` is stricter.
+    the samples that an earlier judgement has passed. `unnamed` is the support that "none of the
+    classes" has: a larger one is stricter.
     """
     if not own.any():
         return np.ones(len(own)), np.zeros(len(own))
@@ -102,10 +103,10 @@ def weigh(
     return trust, (1 - trust) * other / wrong
 
 
-def judge(found: Vote, held: Bools, unnamed: float = _UNNAMED) -> Doubles:
+def judge(found: Vote, held: Bools) -> Doubles:
     """The trust in each label by one vote. A vote without merit accuses nobody."""
     own, rival = found.support[0] * (found.merit > 0), found.support[1:].max(0)
-    return weigh(own, rival, found.classes[0].astype(np.int64), held, unnamed)[0]
+    return weigh(own, rival, found.classes[0].astype(np.int64), held, _UNNAMED)[0]
 
 
 def passed(earlier: Doubles, n: int) -> Bools:

@@ -27,9 +27,9 @@ _RELABEL = 0.8  # how sure a correction must be
 # The network's say beside the votes. It has one already through its features, unless those are
 # frozen and only the head learns.
 _NETWORK_SAY, _HEAD_SAY = 0.1, 0.4
-# The first vote is strict: a review can admit a right label, but a wrong one that the network has
-# trained on will pass every review.
-_FIRST_UNNAMED = 0.75
+# A review is more lenient than the first vote: it has more evidence, and a wrong label
+# that the network has trained on from the start will pass every review.
+_REVIEW_UNNAMED = 0.45
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def learn(lesson: Lesson) -> Kept:
     lesson = screen.lesson
     held = support.passed(lesson.columns.get("trust", torch.zeros(0)).numpy(), len(lesson.y))
     first = _first_vote(lesson, run)
-    trust = np.maximum(support.judge(first, held, _FIRST_UNNAMED), held)
+    trust = np.maximum(support.judge(first, held), held)
     belief = _belief(lesson, trust, lesson.y, np.zeros(len(trust)))
 
     epochs = lesson.settings.all_epochs
@@ -99,7 +99,8 @@ def _review(lesson: Lesson, first: support.Vote, held: Bools, run: Run) -> _Beli
         return np.asarray((1 - say) * by_vote + say * by_network, np.float32)
 
     informed = any(vote.merit for vote in votes)
-    trust, corrected = support.weigh(backing(y) * informed, backing(rival), y, held)
+    own = backing(y) * informed
+    trust, corrected = support.weigh(own, backing(rival), y, held, _REVIEW_UNNAMED)
     return _belief(lesson, trust, rival, corrected)
 
 
