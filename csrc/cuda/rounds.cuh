@@ -148,9 +148,10 @@ static __global__ void rescale(Rounds r, const int32_t* groups) {
 }
 
 // What a sample adds to the gain of a candidate at distance d as its own goes from `low` to `high`.
+// Precomputed distances may be a rounding below zero, but no gain may be: it would stall for ever.
 struct Share {
   __device__ Share(double factor, float low, float high)
-      : factor(factor), low(low), high(high), whole(factor * high) {}
+      : factor(factor), low(fmaxf(low, 0)), high(fmaxf(high, 0)), whole(factor * this->high) {}
   __device__ int64_t operator()(float d) const {
     return d < high ? whole - static_cast<int64_t>(factor * fmaxf(d, low)) : 0;
   }

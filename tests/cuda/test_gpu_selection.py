@@ -125,6 +125,22 @@ def test_duplicates_and_zeros(on_gpu, k):
     assert_as_on_cpu(on_gpu, np.zeros((10, 3), np.float32), k, metric="cosine")
 
 
+def test_distances_that_rounding_took_below_zero(on_gpu):
+    groups = np.arange(12) // 4
+    noise = np.random.default_rng(0).uniform(-1e-8, 1e-7, (12, 12))
+    distances = np.float32((groups[:, None] != groups) - noise)
+    picks = pycrust.select(on_gpu(distances), 12, metric="precomputed").indices
+    assert sorted(groups[picks[:3]]) == [0, 1, 2] and len(set(picks)) == 12
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_picks_after_far_outliers(on_gpu, weighted):
+    rows = blobs()[0].astype(np.float64)
+    rows[:3] *= [[1e6], [1e10], [1e14]]
+    weights = 1 + np.arange(200) % 3 if weighted else None
+    assert_as_on_cpu(on_gpu, rows, 15, keep=[9], sample_weight=weights)
+
+
 def test_neighbours_by_cosine(on_gpu):
     rows, run = blobs()[0] + 100, Run.of()
     got, wanted = (
