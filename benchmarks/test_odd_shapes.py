@@ -3,6 +3,7 @@
 import inspect
 import subprocess
 import sys
+import time
 from functools import partial
 
 import kmedoids
@@ -88,7 +89,8 @@ FUNCTIONS = {
 }
 
 
-def repeats(x):
+def settled(x):
+    time.sleep(0.25)  # BLAS's threads spin for a while after the last peer, and would take a core
     return {"rounds": 30 if len(x) < 1000 else 2 if len(x) < 10_000 else 1, "warm": False}
 
 
@@ -98,7 +100,7 @@ def repeats(x):
 def test_shape(race, shape, function):
     data = SHAPES[shape]()
     ours, peer = FUNCTIONS[function](*data)
-    race({"pycrust": ours, "peer": peer}, **repeats(data.x))
+    race({"pycrust": ours, "peer": peer}, **settled(data.x))
 
 
 def torch_greedy(x, k):
@@ -113,7 +115,7 @@ def test_tensor(race, shape):
         "pycrust": partial(pycrust.select, torch.as_tensor(x), k, labels=groups, method="medoids"),
         "peer": partial(by_class, torch_greedy, x, groups, k),
     }
-    race(runners, **repeats(x))
+    race(runners, **settled(x))
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -130,7 +132,7 @@ def test_coreset(race, shape):
         return plain.plain_robust(rows.numpy(), given.numpy(), k)
 
     runners = {"pycrust": lambda: pycrust.coreset(model, loader, k), "peer": peer}
-    race(runners, **repeats(x))
+    race(runners, **settled(x))
 
 
 def running(*command):

@@ -73,7 +73,7 @@ Gain thin(int32_t* ids, float* values, int64_t count, const float* current, cons
   int64_t i = 0;
   for (; i + kLanes <= count; i += kLanes) {
     const auto gathered = [&](const float* from) PYCRUST_INLINE_LAMBDA {
-      Floats lanes;
+      Floats lanes{};
       PYCRUST_UNROLL for (int lane = 0; lane < kLanes; ++lane) lanes[lane] = from[ids[i + lane]];
       return lanes;
     };
@@ -100,7 +100,7 @@ Gain thin(int32_t* ids, float* values, int64_t count, const float* current, cons
 }
 
 PYCRUST_INLINE Ints lane_numbers() {
-  Ints numbers;
+  Ints numbers{};
   PYCRUST_UNROLL for (int i = 0; i < kLanes; ++i) numbers[i] = i;
   return numbers;
 }

@@ -123,14 +123,14 @@ PYCRUST_INLINE uint32_t below(Floats a, Floats b) {
 
 // The lanes of `low`, then those of `high`, at half their width.
 PYCRUST_INLINE Floats narrow(Doubles low, Doubles high) {
-  Floats out;
+  Floats out{};
   PYCRUST_UNROLL for (int i = 0; i < kWide; ++i) out[i] = low[i], out[kWide + i] = high[i];
   return out;
 }
 
 PYCRUST_INLINE Ints halves(Ints low, Ints high) {
   using Shorts = int16_t __attribute__((vector_size(kLanes * 4)));
-  Shorts out;
+  Shorts out{};
   PYCRUST_UNROLL for (int i = 0; i < kLanes; ++i) out[i] = low[i], out[kLanes + i] = high[i];
   return (Ints)out;
 }
