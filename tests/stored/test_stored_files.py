@@ -28,6 +28,9 @@ def store(folder):
     stream = pycrust.StreamSelector(6)
     stream.add(X, np.array(["ant", "bee"])[Y])
     stream.save(folder / "stream.safetensors")
+    buffer = pycrust.ReplayBuffer(10)
+    buffer.update(torch.from_numpy(X[:80]), torch.from_numpy(Y[:80]))
+    buffer.save(folder / "replay.safetensors")
     model = network()
     learner = pycrust.continual.Learner(model, memory=10)
     learner.learn((X[:80], Y[:80]))
@@ -48,6 +51,12 @@ class TestRelease:
         picks = stream.result()
         assert (stream.seen, picks.rows.tolist()) == (2000, X[picks.indices].tolist())
         assert picks.labels.tolist() == ["ant"] * 3 + ["bee"] * 3
+
+    def test_replay_buffer(self, folder):
+        buffer = pycrust.ReplayBuffer.load(folder / "replay.safetensors")
+        assert len(buffer) == 10 and buffer.x.tolist() == X[buffer.ids].tolist()
+        buffer.update(torch.from_numpy(X[80:120]), torch.from_numpy(Y[80:120]))
+        assert buffer.y.tolist() == Y[buffer.ids].tolist()
 
     def test_continual_learner(self, folder):
         learner = pycrust.continual.Learner.load(folder / "continual.safetensors", network())
