@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pycrust.models.batches import Batch, batches, class_numbers
+from pycrust.models.batches import Batch, batches, class_numbers, placed
 from pycrust.models.borrowing import borrowed
 from pycrust.models.head import Head
 from pycrust.models.samples import as_samples
@@ -53,8 +53,7 @@ class Classifier:
 
     def place(self, x: Tensor) -> Tensor:
         """`x` on the model's device and, if it is floating, in the model's precision."""
-        like = self._like
-        return x.to(like.device, like.dtype if x.is_floating_point() else None)
+        return placed(x, self._like)
 
     def logits(self, x: Tensor) -> Tensor:
         """The differentiable (b, C) logits of placed inputs, whatever form the model returns."""
@@ -63,7 +62,7 @@ class Classifier:
             if isinstance(output, Tensor):
                 return output
             self._returns_logits = False  # as in Inception, which returns more in train mode
-        return self._head.read(_batch(x))[1]
+        return self._head.read(Batch.of(x))[1]
 
     def read(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The head's inputs (n, D) and logits (n, C) in eval mode, as float32 on the host."""
@@ -71,7 +70,7 @@ class Classifier:
         with borrowed(self.model), torch.no_grad():
             if self._returns_logits is None:
                 self._probe(x[:2])
-            parts = [self._head.read(_batch(self._own(part))) for part in x.split(size)]
+            parts = [self._head.read(Batch.of(self._own(part))) for part in x.split(size)]
         features, logits = (torch.cat(column).float().cpu() for column in zip(*parts, strict=True))
         return features, logits
 
@@ -120,11 +119,11 @@ class Classifier:
         return [name for name, module in self.model.named_modules() if module in self.layers]
 
     def _own(self, x: Tensor) -> Tensor:
-        placed = self.place(x)
-        return placed.clone() if placed is x else placed  # a model may work in place
+        moved = self.place(x)
+        return moved.clone() if moved is x else moved  # a model may work in place
 
     def _probe(self, x: Tensor) -> None:
-        logits, output = self._head.read(_batch(self._own(x)))[1], self.model(self._own(x))
+        logits, output = self._head.read(Batch.of(self._own(x)))[1], self.model(self._own(x))
         self._returns_logits = isinstance(output, Tensor) and output.equal(logits)
 
 
@@ -158,10 +157,6 @@ def _class_numbers(labels: Tensor, first_row: int) -> Tensor:
     one_hot = labels.ndim == 2 and labels.shape[1] > 1
     classes = labels.shape[1] if one_hot else MOST_CLASSES
     return class_numbers(labels, classes, first_row=first_row).cpu()
-
-
-def _batch(x: Tensor) -> Batch:
-    return Batch((x,), {}, x)  # the head takes only their number from the labels
 
 
 def _resize(layer: Any, classes: int) -> None:
