@@ -12,10 +12,10 @@ from pycrust.replay.inputs import finite, joined_embedding
 from pycrust.selection import checks, classes
 from pycrust.selection.arrays import Doubles, Floats, Ints, is_tensor, on_host, vector
 from pycrust.selection.run import Run
-from pycrust.selection.stream import storage
+from pycrust.selection.sealed import Format
 from pycrust.selection.summary import plain_labels
 
-_FORMAT = storage.Format("pycrust.ReplayBuffer", "1", "replay buffer")
+_FORMAT = Format("pycrust.ReplayBuffer", "1", "replay buffer")
 
 
 class ReplayBuffer:
@@ -91,7 +91,7 @@ class ReplayBuffer:
         settings = {"capacity": self.capacity, "seed": self._run.seed, "seen": self.seen}
         tensors = {"x": _tensor_kind(self.x), "y": _tensor_kind(self.y)}
         random = self._random.bit_generator.state
-        storage.write(path, {**settings, **tensors, "random": random}, {"held": held}, _FORMAT)
+        _FORMAT.write_tables(path, {**settings, **tensors, "random": random}, {"held": held})
 
     @classmethod
     def load(
@@ -101,7 +101,7 @@ class ReplayBuffer:
 
         Tensors return to the device that they were on, unless `device` names another.
         """
-        settings, tables = storage.read(path, _FORMAT)
+        settings, tables = _FORMAT.read_tables(path)
         buffer = cls(settings["capacity"], seed=settings["seed"], threads=threads)
         held, buffer.seen = tables["held"], settings["seen"]
         buffer.x = _restored(held["x"], settings["x"], device)

@@ -2,17 +2,29 @@
 
 from __future__ import annotations
 
+import json
 import os
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
+import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from pycrust.atomic import replacing
+from pycrust.selection.summary import Table, packed, unpacked
 
 Tensors = dict[str, Any]
+
+
+def _crc(arrays: Tensors, text: str) -> str:
+    crc = zlib.crc32(text.encode())
+    for name, array in sorted(arrays.items()):
+        crc = zlib.crc32(f"{name} {array.dtype} {array.shape}".encode(), crc)
+        crc = zlib.crc32(array.ravel().data, crc)
+    return f"{crc:08x}"
 
 
 @dataclass(frozen=True)
@@ -28,9 +40,9 @@ class Format:
     name: str
     version: str
     noun: str
-    library: str
-    fields: tuple[str, str, str]
-    checksum: Callable[[Tensors, str], str]
+    library: str = "numpy"
+    fields: tuple[str, str, str] = ("format", "settings", "crc")
+    checksum: Callable[[Tensors, str], str] = _crc
 
     def write(self, path: str | os.PathLike[str], tensors: Tensors, text: str) -> None:
         header = dict(
@@ -59,6 +71,25 @@ class Format:
         if checksum != self.checksum(tensors, text):
             raise ValueError(f"{path} is damaged: its checksum does not match its contents")
         return tensors, text
+
+    def write_tables(
+        self, path: str | os.PathLike[str], settings: dict[str, Any], tables: dict[str, Table]
+    ) -> None:
+        arrays = {
+            f"{title}.{name}": packed(column) if name == "label" else np.ascontiguousarray(column)
+            for title, table in tables.items()
+            for name, column in table.items()
+        }
+        self.write(path, arrays, json.dumps(settings))
+
+    def read_tables(self, path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Table]]:
+        """The settings, and the tables that have columns."""
+        arrays, text = self.read(path)
+        tables: dict[str, Table] = {}
+        for key, column in arrays.items():
+            title, name = key.split(".")
+            tables.setdefault(title, {})[name] = unpacked(column) if name == "label" else column
+        return json.loads(text), tables
 
     def _check(self, path: str | os.PathLike[str], name: str, version: str | None) -> None:
         if name != self.name:

@@ -18,15 +18,19 @@ EXACT_WORK = 4e11
 _Method = Callable[[Problem, Run], Solution]
 _METHODS: dict[str, tuple[_Method, _Method]] = {
     "medoids": (exact.medoids, approximate.medoids),
-    "rough medoids": (exact.medoids, partial(approximate.medoids, rough=True)),
     "central": (exact.central, approximate.central),
     "random": (exact.random, approximate.random),
 }
 
 
-def solve(problem: Problem, method: str, run: Run) -> tuple[Solution, str]:
-    """Return the solution and the name of the solver that found it."""
+def solve(problem: Problem, method: str, run: Run, *, rough: bool = False) -> tuple[Solution, str]:
+    """Return the solution and the name of the solver that found it.
+
+    `rough` spares approximate k-medoids its last steps.
+    """
     exactly, approximately = _METHODS[method]
+    if method == "medoids":
+        approximately = partial(approximate.medoids, rough=rough)
     solver = _choose(problem, method, run) if run.solver == "auto" else run.solver
     if solver == "exact":
         return exactly(problem, run), solver
@@ -52,7 +56,7 @@ def _choose(problem: Problem, method: str, run: Run) -> str:
     others = problem.budgets if method == "random" else sizes
     largest = int(others.max(initial=0))
     work = float(sizes.astype(np.float64) @ others) * (width + 40)
-    if method.endswith("medoids") and width > 96 and 4 * largest**2 > run.spare:
+    if method == "medoids" and width > 96 and 4 * largest**2 > run.spare:
         work *= 4  # no room to store the distances, so they are computed again and again
     packed = largest * (width * (4 if method == "central" else 2) + 256)
     return "exact" if work <= EXACT_WORK and packed <= run.spare * 0.75 else "approximate"

@@ -56,7 +56,7 @@ def merged(clusters: Table, old: int, groups: Lists, quotas: Ints, metric: str, 
         weights = scaled(np.bincount(owners, clusters["weight"], len(space)).astype(np.float64))
         budgets = quotas - (quotas * _ROOM).astype(np.int64)
         problem = Problem(space, groups, budgets, weights).only(crowded)
-        solution = solve(problem, "rough medoids", run)[0]
+        solution = solve(problem, "medoids", run, rough=True)[0]
         takers = solution.coverage.owners
         takers[solution.picks] = solution.picks  # even where an earlier pick is its duplicate
         owners = np.where(takers[owners] < 0, owners, takers[owners])

@@ -15,7 +15,8 @@ from pycrust.selection import api, checks
 from pycrust.selection.arrays import as_rows, on_host
 from pycrust.selection.gradients import Gradients
 from pycrust.selection.run import Run
-from pycrust.selection.stream import picks, storage
+from pycrust.selection.sealed import Format
+from pycrust.selection.stream import picks
 from pycrust.selection.stream.digest import Digest
 from pycrust.selection.stream.picks import StreamSelection
 from pycrust.selection.stream.plan import Plan
@@ -30,6 +31,7 @@ from pycrust.selection.summary import (
 from pycrust.selection.weighting import sample_weights
 
 _METHODS = ("auto", "robust", "medoids")
+_FORMAT = Format("pycrust.StreamSelector", "1", "stream")
 
 
 class StreamSelector:
@@ -121,12 +123,12 @@ class StreamSelector:
         if isinstance(plan.k, dict):
             settings["k"] = list(plan.k.values())
             tables["k"] = {"label": np.array(list(plan.k))}
-        storage.write(path, settings, tables)
+        _FORMAT.write_tables(path, settings, tables)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, threads: int | None = None) -> StreamSelector:
         """The stream that was saved to `path`. It goes on from row `seen` as if unbroken."""
-        settings, tables = storage.read(path)
+        settings, tables = _FORMAT.read_tables(path)
         seen = settings.pop("seen")
         if "k" in tables:
             settings["k"] = dict(zip(tables.pop("k")["label"].tolist(), settings["k"], strict=True))
