@@ -104,12 +104,12 @@ def select(
                 verdict = assess(data, codes, wanted, metric=metric, embedding=embedding, run=run)
             problem, fill = _among_trusted(problem, verdict.trusted, verdict.trust)
         else:
-            fill = groups.first(0)
+            fill = None
         solution, solver = solve(problem, "medoids" if method == "robust" else method, run)
         if refine:
             solution = refined(problem, solution, run)
     indices = solution.picks
-    if len(fill.items):
+    if fill is not None:
         keys = np.concatenate([Lists.sized(problem.budgets, indices).keys(), fill.keys()])
         indices = np.concatenate([indices, fill.items])[np.argsort(keys, kind="stable")]
     weights, cost = space.weigh(indices, solution.coverage, given_weights)
@@ -130,11 +130,13 @@ def chosen_method(method: str, labels: Any, embedding: Any, refine: bool) -> str
     return method
 
 
-def _among_trusted(problem: Problem, trusted: Bools, trust: Any) -> tuple[Problem, Lists]:
-    """The problem on trusted rows, and the most trusted of the rest where those are too few."""
-    groups, candidates = problem.groups, problem.candidates
+def _among_trusted(problem: Problem, trusted: Bools, trust: Any) -> tuple[Problem, Lists | None]:
+    """The problem on trusted rows, and the most trusted of the rest if those are too few."""
     covered = trusted if problem.kept is None else trusted | problem.kept
-    doubted = candidates.where(~trusted[candidates.items])
-    budgets = np.minimum(problem.budgets, candidates.sizes - doubted.sizes)
-    fill = doubted.smallest(-trust[doubted.items], problem.budgets - budgets)
-    return replace(problem, groups=groups.where(covered[groups.items]), budgets=budgets), fill
+    among = replace(problem, groups=problem.groups.where(covered[problem.groups.items]))
+    missing = np.maximum(problem.budgets - among.candidates.sizes, 0)
+    if not missing.any():
+        return among, None
+    doubted = problem.candidates.where(~trusted[problem.candidates.items])
+    fill = doubted.smallest(-trust[doubted.items], missing)
+    return replace(among, budgets=problem.budgets - missing), fill

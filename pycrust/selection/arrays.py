@@ -21,6 +21,8 @@ Choices = NDArray[np.signedinteger[Any]]  # class codes
 MOST_ROWS = 2**31 - 1
 _LARGEST_VALUE = 1e60  # its fourth power must fit a double
 _DTYPES = _core.Dtype.__members__
+# In this machine's byte order. Asking a dtype for its name takes as long as checking a small array.
+_ARRAY_DTYPES = {np.dtype(name): code for name, code in _DTYPES.items() if name != "bfloat16"}
 
 gain = _core.gain  # the power of two that brings a magnitude into [0.5, 1)
 
@@ -88,15 +90,15 @@ def as_rows(data: Any, name: str, run: Run) -> Rows:
         _check_shape(given.shape, name)
         values = _readable(given, name, run)
         copied = 0 if values is given else values.nbytes
-        dtype, device, address = values.dtype.name, None, values.ctypes.data
+        dtype, device, address = _ARRAY_DTYPES[values.dtype], None, values.ctypes.data
         strides = [stride // values.itemsize for stride in values.strides]
     else:
         _check_shape(tuple(values.shape), name)
-        dtype, device = _dtype_name(values), values.device if values.is_cuda else None
+        dtype, device = _DTYPES[_dtype_name(values)], values.device if values.is_cuda else None
         address, strides = values.data_ptr(), list(values.stride())
 
     n, d = values.shape
-    native = _core.Matrix(values, address, _DTYPES[dtype], n, d, strides[0], strides[1])
+    native = _core.Matrix(values, address, dtype, n, d, strides[0], strides[1])
     low, high, bad_row = run.call("checks", n, run.engine(device).inspect, native)
     if bad_row >= 0:
         raise ValueError(f"{name} must be finite, but row {bad_row} holds NaN or infinity")
@@ -133,7 +135,7 @@ def _from_tensor(tensor: Any, name: str) -> Any:
 def _readable(array: NDArray[Any], name: str, run: Run) -> NDArray[Any]:
     if array.dtype.kind not in "biufO":
         raise TypeError(f"{name} must hold real numbers, got dtype {array.dtype}")
-    if array.dtype.name in _DTYPES and array.dtype.isnative and array.flags.aligned:
+    if array.dtype in _ARRAY_DTYPES and array.flags.aligned:
         # Rows spread over memory are slow to read, but only a small array is worth copying.
         scattered = array.strides[1] != array.itemsize and array.shape[1] > 1
         return np.ascontiguousarray(array) if scattered and array.nbytes < run.spare / 3 else array

@@ -15,7 +15,7 @@ def one_of(value: object, name: str, choices: Sequence[str]) -> str:
 
 
 def integer(value: object, name: str, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+    if isinstance(value, bool) or not isinstance(value, (int, numbers.Integral)):
         raise TypeError(f"{name} must be an integer, got {value!r:.60}")
     if int(value) < least:
         raise ValueError(f"{name} must be at least {least}, got {value}")
@@ -23,6 +23,6 @@ def integer(value: object, name: str, least: int) -> int:
 
 
 def flag(value: object, name: str) -> bool:
-    if not isinstance(value, bool | np.bool_):
+    if not isinstance(value, (bool, np.bool_)):
         raise TypeError(f"{name} must be True or False, got {value!r:.60}")
     return bool(value)

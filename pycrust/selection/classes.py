@@ -17,10 +17,12 @@ from pycrust.selection.arrays import Ints, on_host, vector
 def encode(labels: Any, n: int) -> tuple[NDArray[Any], Ints]:
     """Return the distinct labels in order, and each row's place among them."""
     values = vector(labels, "labels", n)
-    if values.dtype.kind in "iu" and n and 0 <= values.min() <= values.max() < n + 1024:
+    if values.dtype.kind in "iu" and n and values.min() >= 0 and values.max() < n + 1024:
         values, dtype = values.astype(np.int64, copy=False), values.dtype
-        present = np.bincount(values) > 0
-        return np.flatnonzero(present).astype(dtype), (np.cumsum(present) - 1)[values]
+        table = np.bincount(values)
+        present = table.nonzero()[0]
+        table[present] = np.arange(len(present))
+        return present.astype(dtype), table[values]
     try:
         missing = (values != values) | (values.dtype == object and values == None)  # noqa: E711
         if np.any(missing):
@@ -34,11 +36,11 @@ def encode(labels: Any, n: int) -> tuple[NDArray[Any], Ints]:
 def count(k: Any, available: int) -> int:
     """`k`, a count or a share of the available rows, as a count."""
     k = on_host(k, "k")[()] if getattr(k, "ndim", None) == 0 else k
-    if isinstance(k, bool) or not isinstance(k, numbers.Real):
+    if isinstance(k, bool) or not isinstance(k, (int, numbers.Real)):
         raise TypeError(
             f"k must be a count, a share in (0, 1] or a mapping from label to count, got {k!r:.60}"
         )
-    if not isinstance(k, numbers.Integral):
+    if not isinstance(k, (int, numbers.Integral)):
         if not 0 < float(k) <= 1:
             raise ValueError(f"k as a share must be in (0, 1], got {k}; a count is an integer")
         return min(max(round(float(k) * available), 1), available)
@@ -75,7 +77,7 @@ def apportion(k: int, sizes: Ints, *, floor: bool = False) -> Ints:
     if floor and k >= np.count_nonzero(sizes):
         shares = k * sizes // max(int(sizes.sum()), 1)
         empty = (shares == 0) & (sizes > 0)
-        if k - shares.sum() < empty.sum():
+        if k - shares.sum() < np.count_nonzero(empty):
             others = apportion(k - int(empty.sum()), np.where(empty, 0, sizes), floor=True)
             return np.asarray(others + empty, np.int64)
     return _core.apportion(k, sizes)

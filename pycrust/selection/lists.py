@@ -19,7 +19,7 @@ class Lists(NamedTuple):
     @classmethod
     def sized(cls, sizes: Ints, items: Ints) -> Lists:
         offsets = np.zeros(len(sizes) + 1, np.int64)
-        np.cumsum(sizes, out=offsets[1:])
+        np.add.accumulate(sizes, out=offsets[1:])
         return cls(offsets, items)
 
     @classmethod
@@ -44,7 +44,7 @@ class Lists(NamedTuple):
 
     def keys(self) -> Ints:
         """The list that each item is in."""
-        return np.repeat(np.arange(len(self.offsets) - 1), self.sizes)
+        return np.arange(len(self.offsets) - 1).repeat(self.sizes)
 
     def through(self, rows: Ints) -> Lists:
         """The lists with each item i replaced by rows[i]."""
@@ -52,8 +52,8 @@ class Lists(NamedTuple):
 
     def where(self, kept: Bools) -> Lists:
         """The lists without the items whose entry in `kept` is False."""
-        places = np.flatnonzero(kept)
-        return Lists(np.searchsorted(places, self.offsets), self.items[places])
+        places = kept.nonzero()[0]
+        return Lists(places.searchsorted(self.offsets), self.items[places])
 
     def first(self, counts: Ints | int) -> Lists:
         """Each list cut to at most its count."""
@@ -61,7 +61,7 @@ class Lists(NamedTuple):
         cut = Lists.sized(sizes, self.items)
         if cut.offsets[-1] == len(self.items):
             return self
-        shifts = np.repeat(self.offsets[:-1] - cut.offsets[:-1], sizes)
+        shifts = (self.offsets[:-1] - cut.offsets[:-1]).repeat(sizes)
         return Lists(cut.offsets, self.items[shifts + np.arange(len(shifts))])
 
     def smallest(self, values: Doubles, counts: Ints, threads: int = 1) -> Lists:

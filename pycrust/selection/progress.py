@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 Poll = Callable[[int], None]
+_UNHEARD = nullcontext()
 
 
 class Progress:
@@ -22,19 +23,26 @@ class Progress:
         self._tell: Poll | None = None
         self._picked = self._wanted = 0
 
-    @contextmanager
-    def picking(self, k: int) -> Iterator[None]:
+    def picking(self, k: int) -> AbstractContextManager[None]:
         """Count the picks that the stages inside make."""
+        return self._picking(k) if self._bars or self._listener else _UNHEARD
+
+    def stage(
+        self, name: str, total: int, *, picks: bool = False
+    ) -> AbstractContextManager[Poll | None]:
+        """Give the engine's poll for a step of `total` rows, or of that many picks."""
+        return self._stage(name, total, picks) if self._bars or self._listener else _UNHEARD
+
+    @contextmanager
+    def _picking(self, k: int) -> Iterator[None]:
         with self._meter("picking", k, unit="pick") as tell:
             self._tell, self._picked, self._wanted = tell, 0, k
             yield
             self._tell = None
-            if tell:
-                tell(k)
+            tell(k)
 
     @contextmanager
-    def stage(self, name: str, total: int, *, picks: bool = False) -> Iterator[Poll | None]:
-        """Yield the engine's poll for a step of `total` rows, or of that many picks."""
+    def _stage(self, name: str, total: int, picks: bool) -> Iterator[Poll | None]:
         tell, before = self._tell, self._picked
         if tell and picks:
             self._picked = min(before + total, self._wanted)
@@ -47,8 +55,10 @@ class Progress:
                 yield poll
 
     @contextmanager
-    def _meter(self, name: str, total: int, **style: Any) -> Iterator[Poll | None]:
-        if self._bars:
+    def _meter(self, name: str, total: int, **style: Any) -> Iterator[Poll]:
+        if listener := self._listener:
+            yield lambda done: listener(done, total)
+        else:
             from tqdm import tqdm
 
             with tqdm(desc=name, total=total, **style) as bar:
@@ -57,7 +67,3 @@ class Progress:
                     bar.update(done - bar.n)
 
                 yield show
-        elif listener := self._listener:
-            yield lambda done: listener(done, total)
-        else:
-            yield None

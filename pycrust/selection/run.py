@@ -6,7 +6,7 @@ import math
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,6 +21,9 @@ from pycrust.selection.work import Ledger
 DEFAULT_MEMORY_LIMIT = 2 << 30
 SOLVERS = ("auto", "exact", "approximate")
 _MOST_THREADS = 1024
+_ROOT = Path("/")
+_RUNNABLE = _core.instruction_sets()
+_cpu_engine = cache(_core.cpu_engine)  # it holds no state, and no threads
 
 T = TypeVar("T")
 
@@ -66,10 +69,10 @@ class Run:
         """This run with `size` more bytes in use, or a refusal if they do not fit."""
         if size > self.spare:
             raise self._refusal(size)
-        return replace(self, held=self.held + size)
+        return self._with(self.progress, self.held + size)
 
     def quiet(self) -> Run:
-        return replace(self, progress=Progress(None))
+        return self._with(Progress(None), self.held)
 
     def random(self, *stream: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, *stream])
@@ -77,7 +80,7 @@ class Run:
     def engine(self, device: Any = None) -> _core.Engine:
         """The CPU's engine, or that of a torch CUDA device."""
         if device is None:
-            return _core.cpu_engine(self.threads, instruction_set())
+            return _cpu_engine(self.threads, instruction_set())
         from pycrust.selection import cuda
 
         return cuda.engine(device)
@@ -101,6 +104,10 @@ class Run:
             except _core.MemoryShortage as shortage:
                 raise self._refusal(shortage.args[0]) from None
 
+    def _with(self, progress: Progress, held: int) -> Run:
+        settings = self.threads, self.memory_limit, self.seed, self.solver
+        return Run(*settings, progress, held, self.ledger)
+
     def _refusal(self, size: int) -> MemoryLimitError:
         advice = ', or use solver="approximate"' if self.solver == "exact" else ""
         return MemoryLimitError(
@@ -111,14 +118,13 @@ class Run:
 
 def instruction_set() -> str:
     """The best set that this machine runs, unless the variable PYCRUST_ISA names another."""
-    runnable = _core.instruction_sets()
-    return checks.one_of(os.environ.get("PYCRUST_ISA") or runnable[0], "PYCRUST_ISA", runnable)
+    return checks.one_of(os.environ.get("PYCRUST_ISA") or _RUNNABLE[0], "PYCRUST_ISA", _RUNNABLE)
 
 
 def usable_cores() -> int:
     """The cores that this process may use, by its affinity and its container's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, math.ceil(min(cores or 1, _quota(Path("/")))))
+    return max(1, math.ceil(min(cores or 1, _quota(_ROOT))))
 
 
 @cache

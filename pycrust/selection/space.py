@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +16,7 @@ from pycrust.selection.lists import Lists
 from pycrust.selection.run import Run
 
 METRICS = ("euclidean", "sqeuclidean", "cosine", "precomputed")
+_NATIVE_METRICS = _core.Metric.__members__
 
 
 @dataclass
@@ -65,7 +66,7 @@ class Space:
             self.features.native,
             self.residuals.native if self.residuals else None,
             self.bias,
-            _core.Metric.__members__[self.metric],
+            _NATIVE_METRICS[self.metric],
             self.index,
             gain(max(self.features.magnitude, self.bias)),
             gain(self.residuals.magnitude) if self.residuals else 1.0,
@@ -76,7 +77,7 @@ class Space:
 
     def take(self, rows: Ints) -> Space:
         """A view in which point i is this space's rows[i]."""
-        return replace(self, index=self.stored(rows))
+        return Space(self.features, self.metric, self.residuals, self.bias, self.stored(rows))
 
     def read(self, rows: Ints) -> Floats:
         """The features of some points, on the host."""
@@ -180,7 +181,7 @@ class Space:
 
 
 def _pairs(candidates: Lists, samples: Lists) -> int:
-    return int(candidates.sizes @ samples.sizes)
+    return int(candidates.sizes.dot(samples.sizes))
 
 
 def as_space(data: Any, metric: str, name: str, run: Run) -> Space:

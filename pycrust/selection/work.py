@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass
@@ -27,22 +26,29 @@ class Work:
 class Ledger:
     def __init__(self) -> None:
         self.stages: dict[str, Work] = {}
-        self._booked = 0.0
+        self.booked = 0.0  # seconds, over all stages
 
-    @contextmanager
-    def stage(self, name: str, pairs: int = 0) -> Iterator[None]:
-        work = self.stages.setdefault(name, Work())
+    def stage(self, name: str, pairs: int = 0) -> _Stage:
+        work = self.stages.get(name) or self.stages.setdefault(name, Work())
         work.calls += 1
         work.pairs += pairs
+        return _Stage(self, name)
+
+
+class _Stage:
+    def __init__(self, ledger: Ledger, name: str) -> None:
+        self._ledger, self._name = ledger, name
+        self._record: Any = None
+
+    def __enter__(self) -> None:
         torch = sys.modules.get("torch")
-        profiled = torch is not None and torch.autograd._profiler_enabled()
-        with (
-            torch.profiler.record_function(f"pycrust::{name}")
-            if torch and profiled
-            else nullcontext()
-        ):
-            start = time.perf_counter() - self._booked
-            yield
-            seconds = time.perf_counter() - self._booked - start
-        work.seconds += seconds
-        self._booked += seconds
+        if torch is not None and torch.autograd._profiler_enabled():
+            self._record = torch.profiler.record_function(f"pycrust::{self._name}").__enter__()
+        self._start = time.perf_counter() - self._ledger.booked
+
+    def __exit__(self, *error: object) -> None:
+        seconds = time.perf_counter() - self._ledger.booked - self._start
+        self._ledger.stages[self._name].seconds += seconds
+        self._ledger.booked += seconds
+        if self._record is not None:
+            self._record.__exit__(*error)
