@@ -14,6 +14,7 @@ add_library(pycrust STATIC
   api/select.cpp
   common/ballots.cpp
   common/budgets.cpp
+  common/centrality.cpp
   common/invert.cpp
   common/noise.cpp
   common/pooling.cpp

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <numeric>
 
 #include "cpu/team.h"
 #include "pycrust/vote.h"
@@ -23,7 +24,15 @@ constexpr int64_t kMostCopies = 8;
 
 using Ints = int32_t __attribute__((vector_size(16)));
 using Floats = float __attribute__((vector_size(16)));
-static_assert(sizeof(Ints) == sizeof(Ballots::Classes));
+
+// Two values of four bytes as the lanes a, b, a, b.
+template <class Lanes>
+Lanes twice(const void* pair) {
+  using Pairs = uint64_t __attribute__((vector_size(16)));
+  uint64_t bits;
+  std::memcpy(&bits, pair, sizeof bits);
+  return (Lanes)Pairs{bits, bits};
+}
 
 // How many of a sample's first neighbours repeat it, label and all.
 //
@@ -44,111 +53,118 @@ struct Reach {
   int32_t code;
 };
 
-Floats nearness(Floats apart, Floats near, Floats slope) {
-  const Floats line = 1 - (apart - near) * slope, capped = line < 1 ? line : 1;
-  return capped > 0 ? capped : 0;
+float nearness(float apart, float near, float slope) {
+  return std::max(0.0f, std::min(1.0f, 1 - (apart - near) * slope));
 }
 
-// One sample's voters, in whole vectors; the unused places have no weight.
-struct Panel {
-  static constexpr int kVectors = Ballots::kMostVoters / 4;
-  Ints choices[kVectors];
-  Floats weights[kVectors];
-
-  // The given class, then those with the most votes; ties go to the lowest.
-  Ballots::Classes ballot(int32_t given, int64_t width) const {
-    // A total's bits and a class in one integer, which orders by the first and then the second.
-    uint64_t keys[Ballots::kMostVoters];
-    int64_t places[Ballots::kMostVoters], others = 0;
-    for (int64_t v = 0; v < width; ++v) {
-      places[others] = v;
-      others += (choices[v / 4][v % 4] != given) & (weights[v / 4][v % 4] > 0);
-    }
-    for (int64_t i = 0; i < others; ++i) {
-      const int32_t choice = choices[places[i] / 4][places[i] % 4];
-      Floats sum{};
-      for (int64_t v = 0; 4 * v < width; ++v) sum += choices[v] == choice ? weights[v] : 0;
-      const Ints bits = (Ints)(sum + sum[1] + sum[2] + sum[3]);
-      keys[i] = uint64_t(bits[0]) << 32 | ~uint32_t(choice);
-    }
-    Ballots::Classes listed{given};
-    uint64_t bar = ~uint64_t{};
-    for (int slot = 1; slot < Ballots::kSlots; ++slot) {
-      uint64_t best = 0;
-      for (int64_t i = 0; i < others; ++i) best = std::max(best, keys[i] * (keys[i] < bar));
-      listed[slot] = ~uint32_t(bar = best);  // kEmpty once none is left
-    }
-    return listed;
+// The given class, then those with the most weight; ties go to the lowest. `tally` has a zero for
+// each class, before and after.
+Ballots::Classes shortlist(int32_t given, const int32_t* choices, const float* weights,
+                           int64_t width, float* tally) {
+  int32_t rivals[Ballots::kMostVoters];
+  int64_t count = 0;
+  for (int64_t v = 0; v < width; ++v) {
+    rivals[count] = v;
+    count += (choices[v] != given) & (weights[v] > 0);
   }
-};
+  for (int64_t i = 0; i < count; ++i) tally[choices[rivals[i]]] += weights[rivals[i]];
+
+  // A total's bits and a class in one integer, which orders by the first and then the second.
+  uint64_t best[Ballots::kSlots - 1] = {};
+  for (int64_t i = 0; i < count; ++i) {
+    const int32_t rival = choices[rivals[i]];
+    uint32_t bits;  // 0 from a class's second voter on
+    std::memcpy(&bits, &tally[rival], sizeof bits);
+    tally[rival] = 0;
+    uint64_t key = (uint64_t{bits} << 32 | ~uint32_t(rival)) * (bits > 0);
+    for (uint64_t& held : best) {
+      const uint64_t larger = std::max(held, key);
+      key ^= held ^ larger;  // the smaller
+      held = larger;
+    }
+  }
+  Ballots::Classes listed{given};
+  for (int slot = 1; slot < Ballots::kSlots; ++slot) listed[slot] = ~uint32_t(best[slot - 1]);
+  static_assert(Ballots::kEmpty == ~0, "a slot that no rival has taken");
+  return listed;
+}
 
 }  // namespace
 
 Ballots::Ballots(const int64_t* neighbours, const float* distances, int64_t width, Span codes,
                  int threads, const Limits& limits)
     : threads(threads),
+      class_count(*std::max_element(codes.begin(), codes.end()) + 1),
       classes(codes.size),
       copies(codes.size),
       width_(width),
       voters_(new Voter[codes.size * width]) {
   const int64_t n = codes.size;
-  float top = std::numeric_limits<float>::min();
-  for (int64_t i = 1; i <= n; ++i) top = std::max(top, distances[i * width - 1]);
-  std::vector<Reach> reach(n);
+  float unit = std::numeric_limits<float>::min();  // the longest distance; keeps slopes in range
+  for (int64_t i = 1; i <= n; ++i) unit = std::max(unit, distances[i * width - 1]);
   cpu::Crew crew(threads, limits);
-  const cpu::Team team(crew);
+  const cpu::Team team = n * width < 2e4 ? cpu::Team(crew).alone() : cpu::Team(crew);
+
+  std::vector<Reach> reach(n);
   team.each_row(n, 10, [&](int64_t i) {
     const float* own = distances + i * width;
     copies[i] = count_copies({neighbours + i * width, width}, own, codes, codes[i]);
-    const float near = own[std::min<int64_t>(copies[i] + 1, width - 1)] / top;
-    const float far = own[width - 1] / top;
+    const float near = own[std::min<int64_t>(copies[i] + 1, width - 1)] / unit;
+    const float far = own[width - 1] / unit;
     reach[i] = {near, 1 / std::max(far - near, 1e-4f * far + 1e-20f), int32_t(codes[i])};
   });
-  team.each_row(n, 8 * width, [&](int64_t i) {
-    Panel panel;
-    float total = 0;
-    for (int64_t first = 0; first < width; first += 4) {
-      Floats apart{}, near{}, slope{}, heard{};
-      Ints choices{};
-      for (int lane = 0; lane < 4; ++lane) {
-        const int64_t v = first + lane, at = i * width + std::min(v, width - 1);
-        const Reach& voter = reach[neighbours[at]];
-        apart[lane] = distances[at], near[lane] = voter.near, slope[lane] = voter.slope;
-        choices[lane] = voter.code, heard[lane] = v >= copies[i] && v < width;
-      }
-      apart /= top;
-      Floats weight = nearness(apart, Floats{} + reach[i].near, Floats{} + reach[i].slope);
-      for (int lane = 0; lane < 4; ++lane) weight[lane] = std::sqrt(weight[lane]);
-      weight *= (kOneWay + (1 - kOneWay) * nearness(apart, near, slope)) * heard;
-      total += (weight[0] + weight[1]) + (weight[2] + weight[3]);
-      panel.choices[first / 4] = choices, panel.weights[first / 4] = weight;
+
+  const auto draw_up = [&](int64_t i, float* tally) {
+    const int64_t first = i * width;
+    float nears[kMostVoters], slopes[kMostVoters], weights[kMostVoters];
+    int32_t choices[kMostVoters];
+    for (int64_t v = 0; v < width; ++v) {
+      const Reach& voter = reach[neighbours[first + v]];
+      nears[v] = voter.near, slopes[v] = voter.slope, choices[v] = voter.code;
     }
-    const float share = 1 / (total + kBlank);
-    for (int64_t v = 0, at = i * width; v < width; ++v, ++at) {
-      voters_[at] = {int32_t(neighbours[at]), panel.weights[v / 4][v % 4] * share};
+    const Reach own = reach[i];
+    for (int64_t v = 0; v < width; ++v) {
+      const float apart = distances[first + v] / unit;
+      const float voice = kOneWay + (1 - kOneWay) * nearness(apart, nears[v], slopes[v]);
+      weights[v] = voice * std::sqrt(nearness(apart, own.near, own.slope));
     }
-    classes[i] = panel.ballot(reach[i].code, width);
+    std::fill_n(weights, copies[i], 0);
+    const float share = 1 / std::accumulate(weights, weights + width, kBlank);
+    for (int64_t v = 0; v < width; ++v) {
+      voters_[first + v] = {int32_t(neighbours[first + v]), weights[v] * share};
+    }
+    classes[i] = shortlist(own.code, choices, weights, width, tally);
+  };
+  std::vector<std::vector<float>> tallies(team.size());
+  team.each_piece(n, 128, [&](int64_t first, int64_t size, int worker) {
+    tallies[worker].resize(class_count + 16);  // the spare keeps threads off each other's lines
+    for (int64_t i = first; i < first + size; ++i) draw_up(i, tallies[worker].data());
   });
+}
+
+Ballots::Shares Ballots::shares_of(int64_t sample, const Vote* votes) const {
+  // The lanes are a voter's two choices against one slot, and then against the next.
+  const auto [a, b, c, d] = classes[sample];
+  const Ints front{a, a, b, b}, back{c, c, d, d};
+  Floats in_front{}, in_back{}, all{};
+  for (int64_t at = sample * width_; at < (sample + 1) * width_; ++at) {
+    const Vote& vote = votes[voters_[at].sample];
+    const Ints choices = twice<Ints>(vote.choices);
+    const Floats strengths = twice<Floats>(vote.strengths) * voters_[at].weight;
+    in_front += choices == front ? strengths : 0;
+    in_back += choices == back ? strengths : 0;
+    all += strengths;
+  }
+  const float listed[] = {in_front[0] + in_front[1], in_front[2] + in_front[3],
+                          in_back[0] + in_back[1], in_back[2] + in_back[3]};
+  const float rest = all[0] + all[1] - listed[0] - listed[1] - listed[2] - listed[3];
+  return {listed[0], listed[1], listed[2], listed[3], std::max(rest, 0.0f)};
 }
 
 void Ballots::count(const Vote* votes, Shares* shares, const Limits& limits) const {
   cpu::Crew crew(threads, limits);
-  cpu::Team(crew).each_row(classes.size(), 10 + width_, [&](int64_t i) {
-    Ints listed;
-    std::memcpy(&listed, classes[i].data(), sizeof listed);
-    Floats first{}, second{};
-    float total = 0;
-    for (int64_t at = i * width_; at < (i + 1) * width_; ++at) {
-      const Vote& vote = votes[voters_[at].sample];
-      const float a = vote.strengths[0] * voters_[at].weight;
-      const float b = vote.strengths[1] * voters_[at].weight;
-      first += listed == vote.choices[0] ? a : 0.0f;
-      second += listed == vote.choices[1] ? b : 0.0f;
-      total += a + b;
-    }
-    for (int slot = 0; slot < kSlots; ++slot) total -= shares[i][slot] = first[slot] + second[slot];
-    shares[i][kSlots] = std::max(total, 0.0f);
-  });
+  cpu::Team(crew).each_row(classes.size(), 5 + width_,
+                           [&](int64_t i) { shares[i] = shares_of(i, votes); });
 }
 
 }  // namespace pycrust

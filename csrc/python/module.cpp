@@ -271,6 +271,16 @@ void bind_host(py::module_& m) {
     return adopt(released(
         0, py::none(), [&](const Limits& limits) { return smallest(all, v, c, threads, limits); }));
   });
+  m.def("centrality", [](const Matrix& rows, const Integers& codes, const Integers& rivals,
+                         int64_t class_count, int threads) {
+    require_below(codes, class_count, "a class is out of range");
+    require_below(rivals, class_count, "a rival is out of range");
+    const int64_t count = rivals.shape(0), *own = sized(codes, rows.rows);
+    const int64_t* others = sized(rivals, count * rows.rows);
+    return adopt(released(0, py::none(), [&](const Limits& limits) {
+      return centrality(rows, own, others, count, class_count, threads, limits);
+    }));
+  });
   m.def("weigh", [](const Space& space, const Integers& picks, const Integers& owners,
                     const Array<float>& distances, const std::optional<Array<double>>& weights) {
     require_below(picks, space.n, "a pick is out of range");
@@ -310,10 +320,6 @@ void bind_vote(py::module_& m) {
       .def(py::init(&draw_up))
       .def_property_readonly("classes",
                              [](const Ballots& ballots) { return transposed(ballots.classes); })
-      .def_property_readonly("copies",
-                             [](const Ballots& ballots) {
-                               return Array<int8_t>(ballots.copies.size(), ballots.copies.data());
-                             })
       .def("count",
            [](const Ballots& ballots, const Array<float>& strengths) {
              const int64_t n = ballots.classes.size();

@@ -38,9 +38,21 @@ void check_vote(const Example& example, int64_t width) {
   const std::vector<double> trust = trust_on(3);
   CHECK(trust == trust_on(1));
   int64_t wrong = 0;
-  for (int64_t i = 0; i < kRows; ++i)
+  for (int64_t i = 0; i < kRows; ++i) {
     wrong += (trust[i] > 0.5 ? codes[i] : rivals[i]) != i % kGroups;
+  }
   CHECK(wrong < kRows / 100);  // of the 137 that were
+}
+
+void check_centrality(const Example& example) {
+  std::vector<int64_t> codes(kRows), rivals(kRows);
+  for (int64_t i = 0; i < kRows; ++i) codes[i] = i % kGroups, rivals[i] = (i + 1) % kGroups;
+  const auto leads_on = [&](int threads) {
+    return centrality(example.space.features, codes.data(), rivals.data(), 1, kGroups, threads, {});
+  };
+  const std::vector<double> leads = leads_on(3);
+  CHECK(leads == leads_on(1));
+  CHECK(*std::min_element(leads.begin(), leads.end()) > 0);
 }
 
 void check_swaps(const Example& example) {
@@ -87,6 +99,7 @@ int main() try {
   const int64_t d = 75;
   const Example example(kRows, d, Metric::euclidean);
   for (const int64_t width : {13, 32, 64}) check_vote(example, width);
+  check_centrality(example);
   check_swaps(example);
   check_pooling(example, d);
 } catch (const std::exception& error) {

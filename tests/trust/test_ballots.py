@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from scipy.stats import rankdata
 
 from pycrust._core import SLOTS, Ballots
+from pycrust.selection.lists import Lists
 from pycrust.selection.trust.ranks import places, quantiles
 
 quick = settings(max_examples=25, deadline=None, derandomize=True)
@@ -54,7 +55,6 @@ def test_weights_fall_from_the_second_neighbour_and_copies_have_none():
     voters = np.array([[1, 2, 3, 4], [0, 2, 3, 4], [0, 1, 3, 4], [4, 2, 0, 1], [3, 2, 0, 1]])
     places = np.float32([0, 0, 1, 3, 4])
     ballots = Ballots(voters, abs(places[voters] - places[:, None]), np.array([0, 0, 1, 1, 2]), 1)
-    assert ballots.copies.tolist() == [1, 1, 0, 0, 0]
     # Sample 0 is 3 from sample 3, at the very end of that one's reach.
     weights = [ballots.count(voter)[:, 0].sum() for voter in np.eye(5, dtype=np.float32)[1:]]
     np.testing.assert_allclose(weights, np.array([0, 1, 1 / 9, 0]) / (2 + 1 / 9), 1e-6)
@@ -68,5 +68,5 @@ def test_ranks_within_classes_match_scipy(pairs):
     for code in set(codes):
         own = codes == code
         expected = (rankdata(values[own]) - 0.5) / own.sum()
-        np.testing.assert_allclose(quantiles(values, codes)[own], expected)
+        np.testing.assert_allclose(quantiles(values, Lists.by_key(codes, 4))[own], expected)
         assert np.array_equal(places(values, codes)[own], rankdata(-values[own], "ordinal") - 1)

@@ -99,14 +99,16 @@ def test_a_model_has_no_say_on_other_classes_than_its_own(hard):
     assert np.array_equal(label_trust(gradients, labels < 2), label_trust(x, labels < 2))
 
 
-def test_centrality_is_a_difference_of_cosines_in_numpy_and_in_torch(hard):
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_centrality_is_a_difference_of_cosines_natively_and_in_torch(hard, dtype):
     torch = pytest.importorskip("torch")
-    x, labels, _ = hard
-    centred, rivals, run = x - x.mean(0, dtype=float), (labels + 1) % 5, Run.of(memory_limit="4MB")
+    # Too little memory to copy these strided rows, or to take them in one chunk.
+    x, labels = hard[0].astype(dtype).repeat(2, 1)[:, ::2], hard[1]
+    run, rivals = Run.of(memory_limit="1MB", threads=3), [(labels + 1) % 5, (labels + 3) % 5]
+    centred = x - x.mean(0, dtype=float)
     cosines = cosine_similarity(centred, [centred[labels == c].mean(0) for c in range(5)])
-    expected = cosines[np.arange(len(x)), labels] - cosines[np.arange(len(x)), rivals]
+    own, *others = (cosines[np.arange(len(x)), classes] for classes in (labels, *rivals))
     rows = as_rows(x, "x", run)
     for features in (rows, replace(rows, values=torch.as_tensor(x), device="cpu")):
-        np.testing.assert_allclose(
-            _centrality(features, labels, [rivals], run), expected, atol=1e-9
-        )
+        found = _centrality(features, labels, rivals, run)
+        np.testing.assert_allclose(found, own - np.maximum(*others), atol=1e-9)

@@ -25,14 +25,18 @@ class Ballots {
     float strengths[2];
   };
 
-  // `neighbours` and `distances` have `width` values for each of the `codes`, nearest first.
+  // `neighbours` and `distances` have `width` values for each of the `codes`, nearest first. The
+  // codes number the given classes from 0.
   Ballots(const int64_t* neighbours, const float* distances, int64_t width, Span codes, int threads,
           const Limits& limits);
 
-  // Reads a vote, and writes shares, for each sample.
+  // The shares of the vote on one sample, from every sample's vote. They sum to less than 1.
+  Shares shares_of(int64_t sample, const Vote* votes) const;
+  // The same for all samples.
   void count(const Vote* votes, Shares* shares, const Limits& limits) const;
 
   int threads;
+  int64_t class_count;
   std::vector<Classes> classes;
   std::vector<int8_t> copies;  // each sample's duplicates that were denied a vote
 

@@ -14,6 +14,7 @@ from pycrust.selection.gradients import Gradients
 from pycrust.selection.run import Run
 from pycrust.selection.space import as_space
 from pycrust.selection.trust.evidence import judge
+from pycrust.selection.trust.vote import Verdict
 
 _ROW_BYTES = 48  # the class codes and the audit's arrays
 _MUCH_MEMORISED = 0.1  # hard samples with right labels seldom add up to this share
@@ -61,32 +62,7 @@ def audit_labels(
         metric, seed, threads, memory_limit, progress: as for `select`.
     """
     run = Run.of(threads=threads, memory_limit=memory_limit, seed=seed, progress=progress)
-    if isinstance(data, Gradients):
-        labels = data.labels if labels is None else labels
-    elif labels is None:
-        raise ValueError("labels must have one entry for each row of data, got None")
-    else:
-        data = as_space(data, metric, "data", run)
-        run = run.holding(data.features.copied_bytes)
-    run = run.holding(len(data) * _ROW_BYTES)
-    classes, codes = encode(labels, len(data))
-    verdict = judge(data, codes, metric=metric, embedding=embedding, run=run)
-    if verdict.merit < 0.5:
-        warnings.warn(
-            "neighbours share labels hardly more often than by chance, so wrong labels cannot be "
-            "told from right ones; this takes more samples or a better embedding",
-            RuntimeWarning,
-            stacklevel=2,
-        )
-    if verdict.memorised > _MUCH_MEMORISED and verdict.memorised > 1 - verdict.trust.mean():
-        warnings.warn(
-            f"the model fits {verdict.memorised:.0%} of the labels although their samples look "
-            "like another class, so trust is in the right order but too high; pass embedding= "
-            "from a network that has not seen these labels",
-            RuntimeWarning,
-            stacklevel=2,
-        )
-
+    classes, codes, verdict = _examine(data, labels, embedding, metric, run)
     doubted = verdict.trust < 0.5
     suspects = np.flatnonzero(doubted).astype(np.int64)
     rates = np.bincount(codes, 1 - verdict.trust) / np.bincount(codes)
@@ -113,13 +89,37 @@ def label_trust(
 
     The arguments and the method are those of `audit_labels`.
     """
-    return audit_labels(
-        data,
-        labels,
-        embedding=embedding,
-        metric=metric,
-        seed=seed,
-        threads=threads,
-        memory_limit=memory_limit,
-        progress=progress,
-    ).trust
+    run = Run.of(threads=threads, memory_limit=memory_limit, seed=seed, progress=progress)
+    return _examine(data, labels, embedding, metric, run)[2].trust
+
+
+def _examine(
+    data: Any, labels: Any, embedding: Any, metric: str, run: Run
+) -> tuple[NDArray[Any], Ints, Verdict]:
+    """The distinct labels, each row's code and the verdict; with a warning if that is unsound."""
+    if isinstance(data, Gradients):
+        labels = data.labels if labels is None else labels
+    elif labels is None:
+        raise ValueError("labels must have one entry for each row of data, got None")
+    else:
+        data = as_space(data, metric, "data", run)
+        run = run.holding(data.features.copied_bytes)
+    run = run.holding(len(data) * _ROW_BYTES)
+    classes, codes = encode(labels, len(data))
+    verdict = judge(data, codes, metric=metric, embedding=embedding, run=run)
+    if verdict.merit < 0.5:
+        warnings.warn(
+            "neighbours share labels hardly more often than by chance, so wrong labels cannot be "
+            "told from right ones; this takes more samples or a better embedding",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+    if verdict.memorised > _MUCH_MEMORISED and verdict.memorised > 1 - verdict.trust.mean():
+        warnings.warn(
+            f"the model fits {verdict.memorised:.0%} of the labels although their samples look "
+            "like another class, so trust is in the right order but too high; pass embedding= "
+            "from a network that has not seen these labels",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+    return classes, codes, verdict

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from pycrust import _core
 from pycrust.selection.arrays import Doubles, Ints, Rows, as_rows, on_host
 from pycrust.selection.gradients import Gradients
 from pycrust.selection.lists import Lists
@@ -33,47 +34,33 @@ def consult(
     """
     columns = np.zeros(codes.max() + 1, np.int64)
     columns[codes] = gradients.labels
-    if np.any(columns[codes] != gradients.labels) or len(np.unique(columns)) < len(columns):
+    if (columns[codes] != gradients.labels).any() or len(set(columns.tolist())) < len(columns):
         return verdict  # the caller's labels are other classes than those of the model
     margins, runner_up = _margins(as_rows(gradients.logits, "logits", run), columns, codes, run)
     rival = np.where(verdict.rival == codes, runner_up, verdict.rival)
 
-    by_vote, by_size = quantiles(verdict.trust, codes), quantiles(margins, codes)
+    classes = Lists.by_key(codes, len(columns))
+    by_vote, by_size = quantiles(verdict.trust, classes), quantiles(margins, classes)
     score = by_vote + 0.5 * _agreement(by_vote, by_size) * by_size
     memorised = 0.0
     if features is not None:
         run.holding(16 * len(columns) * features.shape[1] + 4 * _CHUNK_BYTES)  # or refuse
         centrality = _centrality(features, codes, [rival, runner_up], run)
-        memorised = float(np.mean((margins > 0) & (centrality < 0)))
+        memorised = np.count_nonzero((margins > 0) & (centrality < 0)) / len(codes)
         # Centrality leads where the vote has found little noise, since it may have been fooled.
         suspected = memorised + 0.01
         found = 1 - verdict.trust.mean()
-        score += suspected / (suspected + found) * quantiles(centrality, codes)
-    return Verdict(redeal(verdict.trust, score, codes), rival, verdict.merit, memorised)
+        score += suspected / (suspected + found) * quantiles(centrality, classes)
+    return Verdict(redeal(verdict.trust, score, classes), rival, verdict.merit, memorised)
 
 
 def _agreement(a: Doubles, b: Doubles) -> float:
     """The squared rank correlation of two sets of quantiles, or 0 if it is negative."""
-    return float(max(12 * np.mean((a - 0.5) * (b - 0.5)), 0) ** 2)
-
-
-# The passes below run in NumPy or in torch, so that a GPU's rows stay on it.
-
-
-def _library(matrix: Rows) -> Any:
-    return np if matrix.device is None else sys.modules["torch"]
-
-
-def _run_sums(values: Any, sizes: Ints) -> Any:
-    """The sum of each run of rows."""
-    if isinstance(values, np.ndarray):  # add.reduceat takes several times as long
-        return [part.sum(0) for part in np.split(values, np.cumsum(sizes[:-1]))]
-    torch = sys.modules["torch"]
-    return torch.segment_reduce(values, "sum", lengths=torch.as_tensor(sizes, device=values.device))
+    return max(12 * float(((a - 0.5) * (b - 0.5)).sum()) / len(a), 0) ** 2
 
 
 def _chunks(matrix: Rows, rows: Ints, run: Run) -> Iterator[tuple[Ints, Any]]:
-    """Float64 copies of `rows`, a few at a time."""
+    """Float64 copies of `rows` on their own device, a few at a time."""
     most = _CHUNK_BYTES if matrix.device is None else min(_DEVICE_CHUNK_BYTES, run.spare // 8)
     step = max(1, most // (8 * matrix.shape[1]))
     for start in range(0, len(rows), step):
@@ -89,33 +76,41 @@ def _margins(logits: Rows, columns: Ints, codes: Ints, run: Run) -> tuple[Double
     margins, runner_up = np.empty(len(codes)), np.empty_like(codes)
     for rows, values in _chunks(logits, np.arange(len(codes)), run):
         values, here = values[:, columns], np.arange(len(rows))
-        own = values[here, codes[rows]]
-        values[here, codes[rows]] = -np.inf
-        runner_up[rows] = on_host(values.argmax(1), "logits")
-        margins[rows] = on_host(own - values[here, runner_up[rows]], "logits")
+        given = here, codes[rows]
+        own = values[given]
+        values[given] = -np.inf
+        runner_up[rows] = best = on_host(values.argmax(1), "logits")
+        margins[rows] = on_host(own - values[here, best], "logits")
     return margins, runner_up
 
 
 def _centrality(features: Rows, codes: Ints, rivals: list[Ints], run: Run) -> Doubles:
     """The cosine to the mean of a sample's own class, less the best one to a rival's; centred."""
-    sizes, einsum = np.bincount(codes), _library(features).einsum
-    sums = features.doubles(np.zeros_like(sizes))
-    sums[:] = 0
+    if features.device is not None:
+        return _centrality_in_torch(features, codes, rivals, run)
+    count = int(codes.max()) + 1
+    return _core.centrality(features.native, codes, np.array(rivals), count, run.threads)
+
+
+def _centrality_in_torch(features: Rows, codes: Ints, rivals: list[Ints], run: Run) -> Doubles:
+    """The twin of csrc/common/centrality.cpp, so that a GPU's rows stay on it."""
+    import torch
+
+    sizes = np.bincount(codes)
+    sums = features.doubles(np.zeros_like(sizes)).zero_()
     for rows, values in _chunks(features, Lists.by_key(codes, len(sizes)).items, run):
         present, counts = np.unique(codes[rows], return_counts=True)
-        sums[present] += _run_sums(values, counts)
+        runs = torch.as_tensor(counts, device=values.device)
+        sums[present] += torch.segment_reduce(values, "sum", lengths=runs)
     centre = sums.sum(0) / len(codes)
-    sums -= (sizes if features.device is None else sums.new_tensor(sizes))[:, None] * centre
+    sums -= sums.new_tensor(sizes)[:, None] * centre
+    sums /= sums.norm(dim=1, keepdim=True) + sys.float_info.min
 
-    def lengths(rows: Any) -> Any:
-        return einsum("nd,nd->n", rows, rows) ** 0.5 + sys.float_info.min
-
-    sums /= lengths(sums)[:, None]
     cosines = np.empty((1 + len(rivals), len(codes)))
     for rows, centred in _chunks(features, np.arange(len(codes)), run):
         centred -= centre
-        length = lengths(centred)
+        length = centred.norm(dim=1) + sys.float_info.min
         for out, classes in zip(cosines, [codes, *rivals], strict=True):
-            products = einsum("nd,nd->n", centred, sums[classes[rows]])
+            products = torch.einsum("nd,nd->n", centred, sums[classes[rows]])
             out[rows] = on_host(products / length, "features")
     return np.asarray(cosines[0] - cosines[1:].max(0))

@@ -42,19 +42,20 @@ def assess(
     if not len(trust):
         return Assessment(trust, np.zeros(0, bool))
 
-    odds = ((1 - trust.mean()) / _EVEN_NOISE) ** 2
+    expected = np.bincount(codes, trust)  # right labels in each class
+    classes = Lists.by_key(codes, len(expected))
+    odds = ((1 - float(expected.sum()) / len(trust)) / _EVEN_NOISE) ** 2
     if budgets is not None:
-        odds *= np.clip(budgets.sum() / len(trust), _FEW_PICKS, _MANY_PICKS) / _MANY_PICKS
+        odds *= min(max(int(budgets.sum()) / len(trust), _FEW_PICKS), _MANY_PICKS) / _MANY_PICKS
     kept = np.bincount(codes, trust >= odds / (1 + odds))
     hidden = min(0.5, _MEMORISED_PER_SEEN * verdict.memorised)
-    kept = np.minimum(kept, np.ceil((1 - hidden) * np.bincount(codes)))
+    kept = np.minimum(kept, np.ceil((1 - hidden) * classes.sizes))
 
     # In a hard or rare class no label may reach those odds: keep half of its right ones.
-    kept = np.maximum(kept, np.floor(np.bincount(codes, trust) / 2) + 1)
+    kept = np.maximum(kept, expected // 2 + 1)
     if budgets is not None:
         kept = np.maximum(kept, np.minimum(budgets, np.bincount(codes, trust >= 0.5)))
-    classes, trusted = Lists.by_key(codes, len(kept)), np.zeros(len(trust), bool)
-    trusted[classes.smallest(-trust[classes.items], kept.astype(np.int64), run.threads).items] = (
-        True
-    )
+    best = classes.smallest(-trust[classes.items], kept.astype(np.int64), run.threads)
+    trusted = np.zeros(len(trust), bool)
+    trusted[best.items] = True
     return Assessment(trust, trusted)

@@ -36,7 +36,7 @@ def vote(space: Space, codes: Ints, run: Run) -> Verdict:
     """Let each row's neighbours judge its class code, in O(n · VOTERS) after the search.
 
     Rows whose neighbour lists would not fit `run.memory_limit` together are dealt at random into
-    parts that do, and each part votes on itself.
+    parts that do, and each part votes on itself. csrc/common/noise.cpp has the model.
     """
     run = run.holding(len(codes) * _RESULT_BYTES)
     trust, rivals, merit = np.ones(len(codes)), codes.copy(), 1.0
@@ -44,7 +44,7 @@ def vote(space: Space, codes: Ints, run: Run) -> Verdict:
         present, given = encode(codes[rows], len(rows))
         if len(present) > 1:
             ballots = _call_voters(space.take(rows), given, run)
-            trust[rows], rival, merit = _deliberate(ballots, given)
+            trust[rows], rival, merit = ballots.deliberate()
             rivals[rows] = present[rival]
             del ballots  # before the next part's search allocates its lists
     return Verdict(trust, rivals, merit)
@@ -77,15 +77,3 @@ def _call_voters(space: Space, given: Ints, run: Run) -> Ballots:
     if space.metric in ("sqeuclidean", "cosine"):  # both are squared lengths
         np.sqrt(np.maximum(distances, 0, out=distances), out=distances)
     return Ballots(indices, distances, given, run.threads)
-
-
-def _deliberate(ballots: Ballots, given: Ints) -> tuple[Doubles, Ints, float]:
-    """Each sample's trust and rival, and the vote's merit, by csrc/common/noise.cpp's model."""
-    trust, rivals, merit = ballots.deliberate()
-    # A class of one or two has nobody to speak for it, so silence says little against it.
-    witnesses = np.bincount(given)[given] - 1 - ballots.copies
-    few = np.flatnonzero(witnesses < 32)
-    trust[few] += np.exp2(-2 * witnesses[few]) * np.maximum(trust.mean() - trust[few], 0)
-    # A vote without merit accuses nobody, but still puts the samples in order.
-    trust += (1 - max(merit, 0.01)) * (1 - trust)
-    return trust, rivals, merit
