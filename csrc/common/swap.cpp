@@ -91,16 +91,25 @@ class Swapper {
     if (state_.picked[candidate]) return false;
     const int64_t first = pairs_.offsets[candidate], last = pairs_.offsets[candidate + 1];
     if (touched_.size() < static_cast<size_t>(last - first)) touched_.resize(last - first);
+    const int32_t* ids = pairs_.samples.data() + first;
+    const float* distances = pairs_.distances.data() + first;
+
+    // Most samples have two picks nearer than the candidate, and no swap for it concerns them.
+    int32_t* concerned = touched_.data();  // each entry is read before `touched` reaches it
+    int64_t count = 0, touched = 0;
+    for (int64_t i = 0; i < last - first; ++i) {
+      concerned[count] = i;
+      count += distances[i] < samples_[ids[i]].second;
+    }
     double shared = 0;
-    int64_t touched = 0;
-    for (int64_t at = first; at < last; ++at) {
-      const Sample& sample = samples_[pairs_.samples[at]];
-      const float d = pairs_.distances[at];
+    for (int64_t i = 0; i < count; ++i) {
+      const Sample sample = samples_[ids[concerned[i]]];
+      const float d = distances[concerned[i]], farther = std::max(d, sample.first);
       double& change = changes_[sample.place + 1];
       touched_[touched] = sample.place;
       touched += change == 0;
-      shared += sample.weight * std::min(d - sample.first, 0.0f);
-      change += sample.weight * std::min(std::max(d, sample.first) - sample.second, 0.0f);
+      shared += sample.weight * (d - farther);
+      change += sample.weight * (farther - sample.second);
     }
     int32_t best = removal_.cheapest();
     double least = removal_[best];

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -44,9 +44,15 @@ class Problem:
 
     def on(self, rows: Ints, k: int) -> Problem:
         """The problem of picking k of `rows`, which become its points 0, 1, ..."""
+        return replace(self, groups=Lists.single(rows), budgets=np.array([k])).compact()
+
+    def compact(self) -> Problem:
+        """The same problem without the points that are in no group: point i is groups.items[i]."""
+        offsets, rows = self.groups
         weights = None if self.weights is None else self.weights[rows]
         kept = None if self.kept is None else self.kept[rows]
-        return Problem.whole(self.space.take(rows), k, weights, kept)
+        groups = Lists(offsets, np.arange(len(rows)))
+        return Problem(self.space.take(rows), groups, self.budgets, weights, kept)
 
     def only(self, chosen: Bools) -> Problem:
         """The problem with the groups that are not `chosen` emptied."""

@@ -7,6 +7,8 @@ take one round, all together, with longer lists.
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from pycrust.selection import search
@@ -22,6 +24,7 @@ _REACH = 3  # and in those, with the candidates nearer than this one of them
 _ROUNDS = 6
 _LEAST_GAIN = 1e-3  # a round that saves a smaller share of the cost is the last
 _CANDIDATES, _PAIRS = 1000, 3e7  # for a round, over all clusters
+_THREAD_PAIRS = 2 * _CANDIDATES**2  # of small groups at a time; more would only take memory
 _POINT_BYTES = 400
 _SWAP_BYTES, _PAIR_BYTES = 200, 32  # for each row, and each pair, where groups are swapped whole
 
@@ -36,12 +39,12 @@ def refined(problem: Problem, solution: Solution, run: Run) -> Solution:
     picks, coverage = Lists.sized(problem.budgets, solution.picks.copy()), solution.coverage
     sizes = problem.groups.sizes
     wanted = (problem.budgets > 0) & (problem.budgets < problem.candidates.sizes)
-    most = min(_PAIRS, (run.spare - len(problem.space) * _SWAP_BYTES) // (2 * _PAIR_BYTES))
-    small = wanted & (sizes <= _CANDIDATES) & (sizes**2 <= most)
-    turns = np.cumsum(sizes**2 * small) // max(most, 1)
-    for turn in np.unique(turns[small]):
+    most = (run.spare - len(problem.space) * _SWAP_BYTES) // (2 * _PAIR_BYTES)
+    small = wanted & (sizes <= min(_CANDIDATES, math.isqrt(max(most, 0))))
+    turns = (sizes**2 * small).cumsum() // max(min(most, _THREAD_PAIRS * run.threads), 1)
+    for turn in set(turns[small].tolist()):
         _swap_whole(problem.only(small & (turns == turn)), picks, coverage, run)
-    for group in np.flatnonzero(wanted & ~small):
+    for group in (wanted & ~small).nonzero()[0]:
         rows = problem.groups.at(group)
         opened = Opened(problem.on(rows, len(picks.at(group))), run)
         before = np.searchsorted(rows[opened.rows], picks.at(group))
@@ -54,28 +57,30 @@ def refined(problem: Problem, solution: Solution, run: Run) -> Solution:
     return Solution(picks.items, coverage)
 
 
-def _swap_whole(problem: Problem, all_picks: Lists, coverage: Coverage, run: Run) -> None:
-    """One round for all of `problem`'s groups, which are small enough to try every candidate."""
+def _swap_whole(whole: Problem, all_picks: Lists, coverage: Coverage, run: Run) -> None:
+    """One round for all of `whole`'s groups, which are small enough to try every candidate."""
+    rows, problem = whole.groups.items, whole.compact()
     space, groups, candidates = problem.space, problem.groups, problem.candidates
-    rows, homes, picks = groups.items, groups.keys(), all_picks.first(problem.budgets)
+    places = np.empty(len(whole.space), np.int64)
+    places[rows[candidates.items]] = np.arange(len(candidates.items))
+    held = all_picks.first(problem.budgets).through(places)
+    homes, picks = groups.keys(), held.through(candidates.items)
+
     trial, before = problem.start(run), coverage.distances[rows]
     farthest = np.zeros(len(problem.budgets), np.float32)
     np.maximum.at(farthest, homes, before)
-    radii = trial.distances.copy()
-    radii[rows] = np.minimum(radii[rows], 4 * farthest[homes])
+    radii = np.minimum(trial.distances, 4 * farthest[homes])
     if problem.budgets.max() >= _PROBES:
-        radii[rows] = np.minimum(radii[rows], space.nearest(picks, groups, _PROBES, run)[1][:, -1])
-    places = np.empty(len(space), np.int64)
-    places[candidates.items] = np.arange(len(candidates.items))
-    found = space.swap(candidates, groups, radii, problem.weights, picks.through(places), run)
+        radii = np.minimum(radii, space.nearest(picks, groups, _PROBES, run)[1][:, -1])
+    found = space.swap(candidates, groups, radii, problem.weights, held, run)
     problem.assign(Lists(picks.offsets, found), trial, run)
 
-    changes = (trial.distances[rows] - before).astype(np.float64)
-    changes *= 1 if problem.weights is None else problem.weights[rows]
+    changes = (trial.distances - before) * (1 if problem.weights is None else problem.weights)
     better = np.bincount(homes, changes, len(farthest)) < 0
-    all_picks.items[better[all_picks.keys()]] = found[better[picks.keys()]]
-    rows = rows[better[homes]]
-    coverage.owners[rows], coverage.distances[rows] = trial.owners[rows], trial.distances[rows]
+    all_picks.items[better.repeat(all_picks.sizes)] = rows[found[better.repeat(problem.budgets)]]
+    moved = better[homes].nonzero()[0]
+    coverage.owners[rows[moved]] = rows[trial.owners[moved]]
+    coverage.distances[rows[moved]] = trial.distances[moved]
 
 
 def _swapped(cloud: Cloud, picks: Ints, run: Run) -> tuple[Ints, Coverage]:
