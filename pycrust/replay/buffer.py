@@ -66,9 +66,9 @@ class ReplayBuffer:
         space, vote = support.best_vote(spaces, codes, self._run)
         trust = support.judge(vote, support.passed(self.trust, len(ids)))
         rows = support.cover(space, codes, support.believed(trust, codes), self.capacity, self._run)
-        waiting = np.setdiff1d(np.arange(len(ids)), rows)
-        waiting = waiting[np.argsort(-trust[waiting], kind="stable")]
-        rows = np.concatenate([rows, waiting[: self.capacity - len(rows)]])
+        if room := self.capacity - len(rows):
+            others = np.delete(np.arange(len(ids)), rows)
+            rows = np.concatenate([rows, others[np.argsort(-trust[others], kind="stable")[:room]]])
 
         self.x, self.y, self.ids, self.trust = inputs[rows], labels[rows], ids[rows], trust[rows]
         self._embedding = None if given is None or callable(embedding) else given[rows]

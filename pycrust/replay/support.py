@@ -14,13 +14,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pycrust import select
 from pycrust._core import SLOTS, Ballots
 from pycrust.replay.quotas import quotas
 from pycrust.selection.arrays import Bools, Choices, Doubles, Floats, Ints
+from pycrust.selection.lists import Lists
+from pycrust.selection.problem import Problem
 from pycrust.selection.run import Run
 from pycrust.selection.search import nearest, neighbours
-from pycrust.selection.space import as_space
+from pycrust.selection.solve import solve
+from pycrust.selection.space import Space, as_space
 from pycrust.selection.trust.ranks import places
 
 _VOTERS = 16
@@ -54,26 +56,30 @@ class Vote:
         return found
 
 
-def vote(rows: Floats, codes: Ints, run: Run) -> Vote:
+def space_of(rows: Floats, run: Run) -> Space:
+    return as_space(rows, "euclidean", "embedding", run)
+
+
+def vote(space: Space, codes: Ints, run: Run) -> Vote:
     count = min(_VOTERS, round(len(codes) ** 0.5), len(codes) - 1)
-    if not count or codes.min() == codes.max():
-        classes = np.tile(codes, (SLOTS, 1))
+    if not count or (codes == codes[0]).all():
+        classes: Choices = np.tile(codes, (SLOTS, 1))
         return Vote(classes, np.zeros(classes.shape, np.float32), 0.0)
-    found = neighbours(as_space(rows, "euclidean", "embedding", run), count, run)
-    ballots = Ballots(*found, codes, run.threads)
-    strengths = np.ones(len(codes), np.float32)
+    ballots = Ballots(*neighbours(space, count, run), codes, run.threads)
+    classes, strengths = ballots.classes, np.ones(len(codes), np.float32)
     for number in range(_ROUNDS):
         shares = ballots.count(strengths)
         if not number:
             merit = _merit(shares, codes)
-        support = shares[:SLOTS] / _levels(shares[0], codes).take(ballots.classes)
+        support = shares[:SLOTS] / _levels(shares[0], codes).take(classes)
         strengths = np.minimum(support[0], 1)
-    return Vote(ballots.classes, support, merit)
+    return Vote(classes, support, merit)
 
 
-def best_vote(spaces: Sequence[Floats], codes: Ints, run: Run) -> tuple[Floats, Vote]:
-    """The space in which neighbours agree most, and its vote."""
+def best_vote(views: Sequence[Floats], codes: Ints, run: Run) -> tuple[Space, Vote]:
+    """The view in which neighbours agree most, and its vote."""
     rows = run.random().permutation(len(codes))[:_TRIAL_ROWS]
+    spaces = (space_of(view, run) for view in views)
     space = max(spaces, key=lambda space: _agreement(space, codes, rows, run))
     return space, vote(space, codes, run)
 
@@ -96,9 +102,10 @@ def weigh(
     wrong = other + (unnamed + _FLOOR) ** _SHARPNESS
     against = wrong / (right * np.where(held, _HELD_ODDS, 1))
     say, noise = sizes * np.where(held, 1e-6, 1.0), 0.2
-    for _ in range(_EM_STEPS):
-        doubt = noise * against / (noise * against + 1 - noise)
-        noise = min(max(float(doubt @ say / say.sum()), _LEAST_NOISE), _MOST_NOISE)
+    claims = against * say / say.sum()
+    for _ in range(_EM_STEPS):  # to the mean, by `say`, of P(the label is wrong)
+        noise = float((claims / (against + (1 - noise) / noise)).sum())
+        noise = min(max(noise, _LEAST_NOISE), _MOST_NOISE)
     trust = 1 / (1 + against * noise / (1 - noise))
     return trust, (1 - trust) * other / wrong
 
@@ -111,7 +118,7 @@ def judge(found: Vote, held: Bools) -> Doubles:
 
 def passed(earlier: Doubles, n: int) -> Bools:
     """Which of n samples were believed before, given the trust that the first few had then."""
-    return np.pad(earlier > 0.5, (0, n - len(earlier)))
+    return np.concatenate([earlier > 0.5, np.zeros(n - len(earlier), bool)])
 
 
 def believed(trust: Doubles, codes: Ints) -> Bools:
@@ -123,36 +130,35 @@ def believed(trust: Doubles, codes: Ints) -> Bools:
     return sure
 
 
-def cover(space: Floats, codes: Ints, among: Bools, capacity: int, run: Run) -> Ints:
+def cover(space: Space, codes: Ints, among: Bools, capacity: int, run: Run) -> Ints:
     """k-medoids of each class's rows in `among`, with the capacity shared equally."""
     rows = np.flatnonzero(among)
     if len(rows) <= capacity:
         return rows
-    shares = dict(enumerate(quotas(capacity, np.bincount(codes[rows])).tolist()))
-    options = {"threads": run.threads, "seed": run.seed}
-    picks = select(space[rows], shares, labels=codes[rows], method="medoids", **options)  # type: ignore[arg-type]
-    return rows[picks.indices]
+    groups = Lists.by_key(codes[rows], int(codes.max()) + 1).through(rows)
+    problem = Problem(space, groups, quotas(capacity, groups.sizes))
+    return solve(problem, "medoids", run)[0].picks
 
 
-def _agreement(points: Floats, codes: Ints, rows: Ints, run: Run) -> int:
+def _agreement(space: Space, codes: Ints, rows: Ints, run: Run) -> int:
     """How many of the nearest neighbours of `rows` share their labels."""
     if not (count := min(_TRIAL_VOTERS, len(codes) - 1)):
         return 0
-    space, everyone = as_space(points, "euclidean", "embedding", run), np.arange(len(codes))
-    found = nearest(space, everyone, rows, count, run, skip_self=True)[0]
-    return int((codes[found] == codes[rows, None]).sum())
+    found = nearest(space, np.arange(len(codes)), rows, count, run, skip_self=True)[0]
+    return int(np.count_nonzero(codes[found] == codes[rows, None]))
 
 
 def _levels(own: Floats, codes: Ints) -> Floats:
     """Each class's support as its well-supported members see it, shrunk towards that of all."""
-    overall = (own @ own + 1e-6) / (own.sum() + 1e-3)
-    levels = (np.bincount(codes, own * own) + overall**2) / (np.bincount(codes, own) + overall)
-    return np.asarray(levels, np.float32)
+    squares, sums = np.bincount(codes, own * own), np.bincount(codes, own)
+    overall = (squares.sum() + 1e-6) / (sums.sum() + 1e-3)
+    return np.asarray((squares + overall**2) / (sums + overall), np.float32)
 
 
 def _merit(shares: Floats, codes: Ints) -> float:
     chance = (np.bincount(codes) - 1)[codes] / (len(codes) - 1)
     excess = shares[0] / (shares.sum(0) + 1e-9) - chance
-    if excess.mean() * len(codes) ** 0.5 <= 4 * excess.std():
+    total = float(excess.sum())
+    if total <= 4 * float(np.square(excess - total / len(codes)).sum()) ** 0.5:  # standard errors
         return 0.0
-    return float(excess.mean() / (1 - chance.mean()))
+    return total / (len(codes) - float(chance.sum()))

@@ -22,7 +22,7 @@ def views(x: NDArray[Any]) -> list[Floats]:
         rows = rows.reshape(len(x), -1)
         return [directions(_unit(rows - rows.mean(1, keepdims=True))), rows]
     rows = x.reshape(len(x), -1).astype(np.float32, copy=False)
-    centred = rows - rows.mean(0, dtype=np.float64).astype(np.float32)
+    centred = rows - (rows.sum(0, dtype=np.float64) / len(rows)).astype(np.float32)
     return [_unit(_unit(centred.T).T), rows]
 
 
@@ -46,5 +46,7 @@ def _times(x: NDArray[Any], matrix: Floats) -> Floats:
 
 
 def _unit(rows: Floats) -> Floats:
+    """Scale `rows` to unit length, in place."""
     lengths = np.sqrt(np.einsum("nd,nd->n", rows, rows))
-    return np.asarray(rows / np.where(lengths > 0, lengths, 1)[:, None], np.float32)
+    rows /= np.where(lengths > 0, lengths, 1)[:, None]
+    return rows.astype(np.float32, copy=False)

@@ -61,7 +61,8 @@ def learn(lesson: Lesson) -> Kept:
             trainer.epoch(batches, loss)
 
     among, columns = screen.shortlist(support.believed(belief.trust, lesson.y))
-    rows = support.cover(_look(lesson)[0], lesson.y, among, lesson.capacity, run)
+    space = support.space_of(_look(lesson)[0], run)
+    rows = support.cover(space, lesson.y, among, lesson.capacity, run)
     stored = {"trust": belief.trust, **columns}
     return Kept(screen.rows[rows], {name: torch.from_numpy(stored[name][rows]) for name in stored})
 
@@ -86,7 +87,7 @@ def _review(lesson: Lesson, first: support.Vote, held: Bools, run: Run) -> _Beli
     """
     y, rows = lesson.y, lesson.rows
     features, probabilities = _look(lesson)
-    votes = [first, support.vote(features, y, run)]
+    votes = [first, support.vote(support.space_of(features, run), y, run)]
     merits = np.array([vote.merit for vote in votes]) ** 2 + 1e-9
     others = probabilities * (lesson.counts > 0)
     others[rows, y] = -1
