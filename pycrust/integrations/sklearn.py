@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pycrust import select
 from pycrust.selection import checks
-from pycrust.selection.arrays import as_rows, is_tensor, on_host
+from pycrust.selection.arrays import Ints, as_rows, is_tensor, on_host
 from pycrust.selection.lists import Lists
 from pycrust.selection.run import Run
-from pycrust.selection.space import as_space
+from pycrust.selection.space import Space, as_space
 from pycrust.selection.weighting import sample_weights
 
 _DTYPES = [np.float64, np.float32]
@@ -60,7 +61,8 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, 
         self.memory_limit = memory_limit
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> KMedoids:
-        X = self._validated(X, reset=True)
+        X, run = self._validated(X, reset=True), self._run()
+        space = as_space(X, self.metric, "X", run)
         weights = sample_weights(sample_weight, len(X))
         rows = np.arange(len(X)) if weights is None else np.flatnonzero(weights)
         if checks.integer(self.n_clusters, "n_clusters", 1) > len(rows):
@@ -73,20 +75,25 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, 
             metric=self.metric,
             solver=self.solver,
             refine=self.refine,
-            seed=check_random_state(self.random_state).randint(2**31),
+            seed=_seed(self.random_state),
             threads=self.threads,
             memory_limit=self.memory_limit,
         )
         self.medoid_indices_ = rows[picks.indices]
         self.cluster_centers_ = X[self.medoid_indices_]
-        self.labels_ = self._nearest(X)
+        self.labels_ = _clusters(space, self.medoid_indices_, np.arange(len(X)), run)
         self.inertia_ = picks.cost * float(picks.weights.sum())
         self._n_features_out = self.n_clusters
         return self
 
     def predict(self, X: Any) -> NDArray[np.intp]:
         """Each row's nearest medoid."""
-        return self._nearest(self._checked(X))
+        X = self._checked(X)
+        if self.metric == "precomputed":
+            return np.asarray(X[:, self.medoid_indices_].argmin(1))
+        k, run = len(self.cluster_centers_), self._run()
+        space = as_space(np.vstack([self.cluster_centers_, X]), self.metric, "X", run)
+        return _clusters(space, np.arange(k), np.arange(k, len(space)), run)
 
     def transform(self, X: Any) -> NDArray[Any]:
         """Each row's distance to each medoid."""
@@ -110,23 +117,16 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, 
 
     def _checked(self, X: Any) -> NDArray[Any]:
         check_is_fitted(self)
-        return self._validated(X, reset=False)
-
-    def _validated(self, X: Any, *, reset: bool) -> NDArray[Any]:
-        X = on_host(X, "X") if is_tensor(X) else X
-        rows = np.asarray(
-            validate_data(self, X, dtype=_DTYPES, ensure_all_finite=False, reset=reset)
-        )
-        as_rows(rows, "X", self._run())  # unlike scikit-learn, it names a NaN's row
+        rows = self._validated(X, reset=False)
+        as_rows(rows, "X", self._run())
         return rows
 
-    def _nearest(self, X: NDArray[Any]) -> NDArray[np.intp]:
-        if self.metric == "precomputed":
-            return np.asarray(X[:, self.medoid_indices_].argmin(1))
-        k, run = len(self.cluster_centers_), self._run()
-        space = as_space(np.vstack([self.cluster_centers_, X]), self.metric, "X", run)
-        medoids, rows = Lists.single(np.arange(k)), Lists.single(np.arange(k, len(space)))
-        return space.nearest(medoids, rows, 1, run)[0][:, 0]
+    def _validated(self, X: Any, *, reset: bool) -> NDArray[Any]:
+        """NaN is left to the engine's check, which names the row."""
+        X = on_host(X, "X") if is_tensor(X) else X
+        return np.asarray(
+            validate_data(self, X, dtype=_DTYPES, ensure_all_finite=False, reset=reset)
+        )
 
     def _run(self) -> Run:
         return Run.of(threads=self.threads, memory_limit=self.memory_limit)
@@ -138,3 +138,16 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, 
             return [np.column_stack([rows, ~rows.any(1)]) for rows in both]
         # The Gram form cancels on offsets.
         return [rows - self.cluster_centers_[0] for rows in both]
+
+
+def _seed(random_state: Any) -> int:
+    if isinstance(random_state, Integral):  # starting a RandomState takes as long as a small fit
+        return checks.integer(int(random_state), "random_state", 0)
+    return int(check_random_state(random_state).randint(2**31))
+
+
+def _clusters(space: Space, medoids: Ints, rows: Ints, run: Run) -> Ints:
+    """For each of `rows`, the place of the nearest of `medoids`."""
+    places = np.empty(len(space), np.int64)
+    places[medoids] = np.arange(len(medoids))
+    return places[space.nearest(Lists.single(medoids), Lists.single(rows), 1, run)[0][:, 0]]

@@ -275,6 +275,8 @@ def _is_mean_of_two(calls: list[_Call], scores: Tensor) -> bool:
 def _same_scores(logits: Tensor, scores: Tensor) -> bool:
     if logits.shape != scores.shape:
         return False
+    if logits.device == scores.device and torch.equal(logits, scores):
+        return True
     tolerance = 16 * max(torch.finfo(t.dtype).eps for t in (logits, scores, torch.empty(0)))
     logits, scores = logits.float(), scores.to(logits.device).float()
     if logits.shape[1] == 1:

@@ -14,7 +14,16 @@ PER_ROW_OPTIONS = ("embedding", "sample_weight")
 
 
 def picks_of(k: Any, n: int, options: Mapping[str, Any]) -> int:
-    """Return how many of `n` samples `k` stands for, once `select` has tried the options on two."""
+    """Return how many of `n` samples `k` stands for, once any options for `select` are tried."""
+    by_label = isinstance(k, Mapping)
+    if options:
+        _try_on_two_rows({0: 1} if by_label else 1, n, options)
+    if by_label:
+        k = sum(checks.integer(k[label], f"k[{label!r}]", 0) for label in k)
+    return classes.count(k, n)
+
+
+def _try_on_two_rows(k: Any, n: int, options: Mapping[str, Any]) -> None:
     trial: dict[str, Any] = {**options, "keep": None, "labels": None, "progress": None}
     for name in PER_ROW_OPTIONS:
         if (value := options.get(name)) is None:
@@ -24,9 +33,4 @@ def picks_of(k: Any, n: int, options: Mapping[str, Any]) -> int:
             got = f"shape {tuple(shape)}" if shape else type(value).__name__
             raise ValueError(f"{name} must have one row for each of the {n} samples, got {got}")
         trial[name] = np.ones((2, *shape[1:]))
-    by_label = isinstance(k, Mapping)
-    select(Gradients(np.eye(2), np.eye(2), [0, 1]), {0: 1} if by_label else 1, **trial)
-
-    if by_label:
-        k = sum(checks.integer(k[label], f"k[{label!r}]", 0) for label in k)
-    return classes.count(k, n)
+    select(Gradients(np.eye(2), np.eye(2), [0, 1]), k, **trial)

@@ -103,12 +103,15 @@ class Samples:
         return self.collate([dataset[i] for i in indices])
 
     def __iter__(self) -> Iterator[Any]:
+        count, size = self.count, self.batch_size
+        if count is not None and not any(map(self.workers.get, ("num_workers", "pin_memory"))):
+            return (self.fetch(range(at, min(at + size, count))) for at in range(0, count, size))
         # A generator of its own keeps the DataLoader off the global one.
         options: dict[str, Any] = {
-            "batch_size": self.batch_size,
+            "batch_size": size,
             "generator": torch.Generator().manual_seed(torch.initial_seed()),
         }
-        if self.count is None:  # No workers: they would interleave or repeat the stream.
+        if count is None:  # No workers: they would interleave or repeat the stream.
             return iter(DataLoader(self.dataset, collate_fn=self.collate, **options))
         return iter(DataLoader(_Batched(self), collate_fn=as_is, **options, **self.workers))
 
