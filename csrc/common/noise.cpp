@@ -38,7 +38,9 @@ constexpr double kLargestTilt = 25;  // in the exponent, to keep products within
 // threads, so even short ones are worth dividing.
 template <class Task>
 void each_sample(cpu::Team team, int64_t n, const Task& task) {
-  (n < 1000 ? team.alone() : team).each_piece(n, 256, [&](int64_t first, int64_t size, int) {
+  // In few pieces, a sample mostly stays with one thread, and in its cache.
+  const int64_t step = std::clamp<int64_t>(n / team.size() + 1, 400, 1 << 14);
+  team.each_piece(n, step, [&](int64_t first, int64_t size, int) {
     for (int64_t i = first; i < first + size; ++i) task(i);
   });
 }
@@ -97,11 +99,13 @@ class NoiseModel {
       logs[c] = std::log(std::max(sizes_[c] / mean, kSmallestSize));
     }
     const double mean_log = std::accumulate(logs.begin(), logs.end(), 0.0) / class_count_;
+    std::vector<Terms> by_size(class_count_);
     for (int step = 0; step < kSteps; ++step) {
+      for (int64_t c = 0; c < class_count_; ++c) by_size[c] = of_size(logs[c]);
       for (size_t f = 0; f < flips_.size(); ++f) {
-        terms_[f] = terms(logs[flips_[f].truth], flips_[f].chance);
+        terms_[f] = by_size[flips_[f].truth] * of_flip(flips_[f].chance);
       }
-      const Terms unlisted = terms(mean_log, even(false));
+      const Terms unlisted = of_size(mean_log) * of_flip(even(false));
       each_sample(team, odds.size(), [&](int64_t i) { infer(i, odds[i], unlisted); });
       refit_flips();
       refit_tilt();
@@ -123,10 +127,11 @@ class NoiseModel {
   using Terms = float __attribute__((vector_size(16)));
   enum { kBefore, kAfter, kSizeBefore, kSizeAfter };
 
-  Terms terms(float log_size, float chance) const {
-    const float factor = std::exp(float(std::clamp(tilt_ * log_size, -kLargestTilt, kLargestTilt)));
-    return factor * Terms{1, chance, log_size, chance * log_size};
+  Terms of_size(float log) const {
+    return std::exp(float(std::clamp(tilt_ * log, -kLargestTilt, kLargestTilt))) *
+           Terms{1, 1, log, log};
   }
+  static Terms of_flip(float chance) { return Terms{1, chance, 1, chance}; }
 
   // A flip's chance if the noise were spread evenly.
   double even(bool right) const { return right ? 1 - noise_ : noise_ / (class_count_ - 1); }

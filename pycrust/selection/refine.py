@@ -110,15 +110,18 @@ def _round(cloud: Cloud, picks: Ints, near: Ints, distances: Floats, run: Run) -
     else:
         radii = np.full(n, 4 * distances.max(), np.float32)
     radii = radii if cloud.start is None else np.minimum(radii, cloud.start)
-    clusters = cloud.clusters(picks, Coverage(near[:, 0], distances[:, 0]))
-    samples = Lists.by_key(cloud.places(picks)[near], k)
+    # Numbered cluster by cluster, the samples that a swap visits share cache lines.
+    offsets, order = cloud.clusters(picks, Coverage(near[:, 0], distances[:, 0]))
+    space, clusters, radii = cloud.space.take(order), Lists(offsets, cloud.everyone), radii[order]
+    weights = None if cloud.weights is None else cloud.weights[order]
+    samples = Lists.by_key(cloud.places(picks)[near[order]], k)
     # Each candidate lists about reach × n / k samples.
     most = max(2, min(max(_CANDIDATES // k, 64), int(_PAIRS / (_REACH * n))))
     while True:
         candidates = clusters.spread(most, most // 2)
         try:
             places = Lists.single(candidates.offsets[:-1])
-            return cloud.space.swap(candidates, samples, radii, cloud.weights, places, run)
+            return order[space.swap(candidates, samples, radii, weights, places, run)]
         except MemoryLimitError:
             if most == 2:
                 raise
