@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import importlib
 import os
 import re
@@ -79,3 +81,4 @@ def _fail(ctx: click.Context, message: str, status: int) -> NoReturn:
 @click.version_option(__version__, message="pycrust %(version)s")
 def main() -> None:
     """Pick the samples worth keeping, fast, also when many labels are wrong."""
+    atexit.register(gc.freeze)  # spares the way out a search of every module for garbage

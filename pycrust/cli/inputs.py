@@ -15,12 +15,9 @@ import click
 
 from pycrust.cli.sources import SOURCE
 from pycrust.cli.terminal import Terminal
-from pycrust.data import folders
-from pycrust.data.companions import split_source
-from pycrust.data.embedding import DEFAULT_MODEL, Embedder
-from pycrust.data.layout import is_table
+from pycrust.data.kinds import IMAGES, is_table, split_source
 from pycrust.data.loading import FIND, load
-from pycrust.data.samples import Reading, Samples
+from pycrust.data.samples import DEFAULT_MODEL, Reading, Samples
 from pycrust.selection.run import Run
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -148,13 +145,18 @@ class Input:
             "weights": weights,
             "embedding": self.embedding,
         }
+        embedder = None
+        if self.source.is_dir():
+            from pycrust.data.embedding import Embedder
+
+            embedder = Embedder(self.model, self.image_size)
         samples = load(
             self.source,
             {role: source for role, source in sources.items() if source},
             key=self.key,
             folder_classes=folder_classes,
             reading=self.reading,
-            embedder=Embedder(self.model, self.image_size),
+            embedder=embedder,
         )
         self.terminal.close()
         self._explain_indices(samples)
@@ -177,7 +179,7 @@ class Input:
         seen = set()
         for output in filter(None, outputs):
             target = output.resolve()
-            is_image = target.suffix.lower() in folders.SUFFIXES
+            is_image = target.suffix.lower() in IMAGES
             if target.is_file() and any(
                 path.is_file() and target.samefile(path) for path in inputs
             ):

@@ -12,7 +12,6 @@ import pycrust
 from pycrust.cli.budget import parse_budget, resolve_budget
 from pycrust.cli.inputs import OUTPUT, Input, choice, input_options
 from pycrust.cli.results import identify, inert, print_lines, write_results
-from pycrust.data.keeping import read_keep
 
 
 @click.command("select", short_help="Pick k samples from a file or a folder of images.")
@@ -73,6 +72,11 @@ def command(
     started = time.perf_counter()
     samples = given.load(weights=weights, folder_classes=not no_labels)
     labels = samples.extras.get("labels")
+    kept = None
+    if keep:
+        from pycrust.data.keeping import read_keep
+
+        kept = read_keep(keep, samples, given.reading, inert)
     picks = pycrust.select(
         samples.features,
         resolve_budget(budget, labels),
@@ -82,7 +86,7 @@ def command(
         metric=metric,
         by_class=by_class,
         sample_weight=samples.extras.get("weights"),
-        keep=read_keep(keep, samples, given.reading, inert) if keep else None,
+        keep=kept,
         refine=refine,
         **given.engine_options(samples, "Selecting"),
     )

@@ -20,7 +20,6 @@ import numpy as np
 from pycrust.data.samples import Array, listing
 from pycrust.data.scratch import gather
 
-SUFFIXES = (".npy", ".npz", ".safetensors")
 _BLOCK = 1 << 20  # values copied at a time
 _LONGEST_HEADER = 1 << 16
 # zipfile raises RuntimeError for encryption, and for a compression that it lacks.

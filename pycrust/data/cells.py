@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "<na>", "?", "-", ".", "\\n"}
+MISSING = {"", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "<na>", "?", "-", ".", "\\n"}
 _TRUTH = {"true": 1.0, "false": 0.0}
+_ONES = str.maketrans("23456789", "1" * 8)
 _EXPONENT = r"(?:e[+-]?\d+)?"
 _SPELLING = {
     mark: re.compile(
@@ -17,6 +19,7 @@ _SPELLING = {
     for mark, group in (".,", ",.")
 }
 _PLAIN = re.compile(r"-?[0-9]+(?:\.[0-9]+)?(?:e[+-]?[0-9]+)?")  # as nearly all cells are
+_ALL_PLAIN = re.compile(f"(?:{_PLAIN.pattern}\0)+")
 _QUANTITY = re.compile(
     r"[(<>~+-]*[$€£¥]?\s?-?\d[\d.,]*(?:[)%$€£¥°-]|\s?[^\W\d]{1,3}|\s[%$€£¥°].?)?"
 )
@@ -28,7 +31,12 @@ def clean(cell: str) -> str:
 
 
 def is_missing(cell: str) -> bool:
-    return clean(cell).lower() in _MISSING
+    return clean(cell).lower() in MISSING
+
+
+def present(cells: Iterable[str]) -> list[str]:
+    """The cells that are not missing. No word for that ends in a digit, as most cells do."""
+    return [cell for cell in cells if cell[-1:].isdigit() or not is_missing(cell)]
 
 
 def number(cell: str, decimal: str) -> float | None:
@@ -48,6 +56,11 @@ def is_number(cell: str) -> bool:
     return number(cell, ".") is not None or number(cell, ",") is not None
 
 
+def is_spelled(cell: str, decimal: str) -> bool:
+    """Whether the cell is a number with more to it than digits, as True and 1,000.5 are."""
+    return bool(cell.strip(" +-0123456789eE" + decimal)) and number(cell, decimal) is not None
+
+
 def is_quantity(cell: str) -> bool:
     """Whether the cell is a number, or one in disguise such as "12 cm", "$5" or "(3.1)"."""
     if _PLAIN.fullmatch(cell):
@@ -58,6 +71,12 @@ def is_quantity(cell: str) -> bool:
     return is_number(text) or bool(_QUANTITY.fullmatch(text))
 
 
+def has_quantities(cells: Sequence[str], count: int) -> bool:
+    """Whether at least `count` of the cells are quantities."""
+    opening = "\0".join(cells[:count]) + "\0"
+    return bool(_ALL_PLAIN.fullmatch(opening)) or sum(map(is_quantity, cells)) >= count
+
+
 def is_two_faced(cell: str) -> bool:
     """Whether the cell's value depends on the decimal mark, as that of 1,234 does."""
     values = {number(cell, "."), number(cell, ",")}
@@ -66,9 +85,10 @@ def is_two_faced(cell: str) -> bool:
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
     """The mark under which more of the cells are numbers, or None if nothing speaks for either."""
+    # Only a leading zero tells one digit from another, so cells come in few shapes.
+    text = re.sub(r"0(?<=[\d.,]0)", "1", "\0".join(cells).translate(_ONES))
     votes = sum(
-        (number(cell, ".") is not None) - (number(cell, ",") is not None)
-        for cell in cells
-        if "." in cell or "," in cell
+        count * ((number(shape, ".") is not None) - (number(shape, ",") is not None))
+        for shape, count in Counter(text.split("\0")).items()
     )
     return None if votes == 0 else "." if votes > 0 else ","

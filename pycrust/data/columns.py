@@ -102,7 +102,7 @@ def _why_not(layout: Layout, column: int, *, guess: bool, labelled: bool) -> str
     if not values:
         return "empty"
     few = values[:30]
-    if 2 * sum(map(cells.is_quantity, few)) < len(few):
+    if not cells.has_quantities(few, (len(few) + 1) // 2):
         return "text"
     if not guess:
         return None

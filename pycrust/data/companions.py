@@ -2,36 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
-from pycrust.data import arrays, joining
-from pycrust.data.labels import ALL_DIFFER, is_one_each
-from pycrust.data.layout import is_table
-from pycrust.data.samples import Array, Reading
-
-
-def split_source(source: str) -> tuple[Path, str | None]:
-    """FILE or FILE:NAME as a path and a name."""
-    path, colon, name = source.rpartition(":")
-    if colon and not os.path.exists(source) and os.path.isfile(path):
-        return Path(path), name
-    return Path(source), None
-
-
-def check_format(path: Path) -> None:
-    """Refuse a file that no reader takes."""
-    if not path.exists():
-        raise FileNotFoundError(f"there is no file {path}")
-    if path.suffix.lower() in (".pkl", ".pickle", ".pt", ".pth", ".joblib"):
-        raise ValueError(
-            f"{path} is a pickle, which can run code when loaded: save it as .npy or .safetensors"
-        )
-    if not path.is_file() or not (is_table(path) or path.suffix.lower() in arrays.SUFFIXES):
-        raise ValueError(f"cannot read {path}: give a .npy, .npz, .safetensors, .csv or .tsv file")
+from pycrust.data import arrays
+from pycrust.data.kinds import check_format, is_table, split_source
+from pycrust.data.samples import ALL_DIFFER, Array, Reading, is_one_each
 
 
 def for_second_file(reading: Reading) -> Reading:
@@ -44,7 +21,9 @@ def read_values(source: str, role: str, count: int, names: list[str] | None, how
     path, key = split_source(source)
     check_format(path)
     if is_table(path):
-        return joining.read_column(path, key, role, count, names, for_second_file(how))
+        from pycrust.data.joining import read_column
+
+        return read_column(path, key, role, count, names, for_second_file(how))
     file = arrays.ArrayFile(path, how.memory_limit)
     fitting = [name for name, shape in file.shapes.items() if shape in ((count,), (count, 1))]
     candidates = list(file.shapes) if len(file.shapes) == 1 else fitting
@@ -72,7 +51,8 @@ def array_values(file: arrays.ArrayFile, key: str, role: str, count: int) -> Arr
         values = np.char.decode(values, "utf-8", "replace")
     if role != "labels":
         return values
-    if is_one_each(len(np.unique(values)), count):
+    classes, _ = np.unique(values, return_counts=True)  # without the counts, it imports numpy.ma
+    if is_one_each(len(classes), count):
         raise ValueError(f"--labels: the values of {file.title(key)} {ALL_DIFFER}")
     whole = (
         values.dtype.kind == "f"

@@ -12,11 +12,10 @@ from typing import Any
 import numpy as np
 
 from pycrust.data.pictures import open_picture
-from pycrust.data.samples import Array, Reading
+from pycrust.data.samples import DEFAULT_MODEL, Array, Reading
 from pycrust.data.scratch import gather
 from pycrust.optional import require
 
-DEFAULT_MODEL = "mobilenetv3_small_100.lamb_in1k"
 _WEIGHTS = "model.safetensors"
 
 

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from pycrust.data import cells, phoenix
+from pycrust.data.kinds import IMAGES
 from pycrust.data.samples import Array, Reading, listing
 
-SUFFIXES = tuple(".avif .bmp .gif .jfif .jpeg .jpg .pgm .png .ppm .tif .tiff .webp".split())  # noqa: SIM905
 _SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
 _PASSED_OVER = ("__MACOSX", "@eaDir", "Thumbs.db", "BACKGROUND_Google")  # the last is Caltech101's
 
@@ -20,7 +20,7 @@ _PASSED_OVER = ("__MACOSX", "@eaDir", "Thumbs.db", "BACKGROUND_Google")  # the l
 def list_images(folder: Path, reading: Reading) -> list[str]:
     """The paths of the images and raw chips at any depth, in one order on every system."""
     files = list(walk(folder))
-    pictures = {path for path in files if path.lower().endswith(SUFFIXES)}
+    pictures = {path for path in files if path.lower().endswith(IMAGES)}
     chips = {path for path in files if path not in pictures and phoenix.is_chip(path)}
     stems = {_stem(path) for path in chips}
     if previews := {path for path in pictures if {_stem(path), _stem(_stem(path))} & stems}:
@@ -31,7 +31,7 @@ def list_images(folder: Path, reading: Reading) -> list[str]:
     kinds = listing([suffix for suffix, _ in others.most_common()])
     if not images:
         found = f", only {kinds} files" if others else ""
-        raise ValueError(f"{folder} holds no images{found}; readable are {' '.join(SUFFIXES)}")
+        raise ValueError(f"{folder} holds no images{found}; readable are {' '.join(IMAGES)}")
     if others:
         reading.note(f"Passed over {others.total():,} files that are not images ({kinds}).")
     return images

@@ -6,15 +6,17 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import product
+from itertools import product, repeat
 from pathlib import Path
+
+import numpy as np
 
 from pycrust.data import cells, naming
 from pycrust.data.columns import find_column, label_columns
 from pycrust.data.labels import PARSERS
 from pycrust.data.layout import Layout, find_layout
 from pycrust.data.samples import Array, Reading, listing
-from pycrust.data.table import all_rows
+from pycrust.data.table import read_table
 
 _NUMBERED = re.compile(r"0*(\d+?)(?:[.,]0+)?")
 
@@ -44,23 +46,20 @@ def read_column(
 
 def _read(
     path: Path, key: str | None, count: int, reading: Reading
-) -> tuple[Layout, list[int], Columns]:
+) -> tuple[Layout, Array, Columns]:
     """The table's layout, each row's line, and its columns."""
     layout = find_layout(path, replace(reading, header=False))
-    lines, flat = [], []
-    for line, row in all_rows(layout):
-        lines.append(line)
-        flat += row
-    top, width = flat[: layout.width], layout.width
-    below = [flat[width + column :: width] for column in range(width)]
+    table = read_table(layout, [], list(range(layout.width)), reading)
+    lines, columns = table.lines, list(table.texts.values())
+    top, below = [column[0] for column in columns], [column[1:] for column in columns]
     # With text in every column, only the user's word or the row count can reveal a header.
     unique = not any(cell in column for cell, column in zip(top, below, strict=True))
     titled = any(naming.is_label(cell) or naming.is_reserved(cell) for cell in top)
     worded = not any(map(cells.is_number, top))
-    indexed = width > 1 and not top[0] and len(lines) == count + 1  # by pandas
+    indexed = layout.width > 1 and not top[0] and len(lines) == count + 1  # by pandas
     if (unique and (titled or (worded and len(lines) != count))) or key in top or indexed:
         return replace(layout, header=[cells.clean(cell) for cell in top]), lines[1:], below
-    return layout, lines, [flat[column::width] for column in range(width)]
+    return layout, lines, columns
 
 
 def _value_column(layout: Layout, role: str, matched: int | None) -> int:
@@ -85,19 +84,22 @@ def _value_column(layout: Layout, role: str, matched: int | None) -> int:
 
 def _match(
     layout: Layout, columns: dict[int, list[str]], names: list[str]
-) -> tuple[int | None, list[int] | None]:
+) -> tuple[int | None, Array | None]:
     """The column that holds the samples' ids or file names, and the row for each sample."""
     problems = []
     for column, places, repeated, wanted in _pairings(layout, columns, names):
-        absent = [name for name in wanted if name not in places]
-        if 2 * len(absent) > len(wanted) or len(set(wanted)) < len(wanted):
+        rows = np.fromiter(map(places.get, wanted, repeat(-1)), np.int64, len(wanted))
+        if 2 * (rows < 0).sum() > len(wanted):
             continue
-        if twice := [name for name in wanted if name in repeated]:
+        absent = [wanted[sample] for sample in np.flatnonzero(rows < 0)]
+        if np.bincount(rows[rows >= 0]).max() > 1 or len(set(absent)) < len(absent):
+            continue  # the samples themselves share names
+        if repeated and (twice := [name for name in wanted if name in repeated]):
             problems.append(f"has several rows for {listing(twice, 3)}: keep one")
         elif absent:
             problems.append(f"has no row for {listing(absent, 3)}: add one")
         else:
-            return column, [places[name] for name in wanted]
+            return column, rows
     if columns and os.path.isfile(names[0]):
         problems.append("needs a column that names each image once")
     if problems:
@@ -112,23 +114,29 @@ def _pairings(
     for spell, column in product((_as_typed, _loosely), columns):
         if column in label_columns(layout):
             continue
-        typed = list(map(spell, columns[column]))
-        places = {name: row for row, name in enumerate(typed)}
-        repeated = {name for row, name in enumerate(typed) if places[name] != row}
+        typed = spell(columns[column])
+        places = dict(zip(typed, range(len(typed)), strict=True))
+        repeats = enumerate(typed if len(places) < len(typed) else [])
+        repeated = {name for row, name in repeats if places[name] != row}
         # Numbers that repeat may be classes that happen to look like ids.
         if not repeated or (layout.header and 2 * len(places) > len(typed)):
             for form in _forms(names):
-                yield column, places, repeated, list(map(spell, form))
+                yield column, places, repeated, spell(form)
 
 
-def _as_typed(name: str) -> str:
-    return cells.clean(name).replace("\\", "/")
+def _as_typed(names: list[str]) -> list[str]:
+    text = "".join(names)
+    if text.isascii() and "\\" not in text:
+        return list(map(str.strip, names))
+    return [cells.clean(name).replace("\\", "/") for name in names]
 
 
-def _loosely(name: str) -> str:
+def _loosely(names: list[str]) -> list[str]:
     """Spreadsheets and pandas turn the id 007 into 7 or 7.0, and people change letter case."""
-    name = _as_typed(name).casefold()
-    return number[1] if len(name) < 40 and (number := _NUMBERED.fullmatch(name)) else name
+    return [
+        number[1] if len(name) < 40 and (number := _NUMBERED.fullmatch(name)) else name
+        for name in map(str.casefold, _as_typed(names))
+    ]
 
 
 def _forms(names: list[str]) -> Iterator[list[str]]:

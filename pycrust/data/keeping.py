@@ -14,10 +14,11 @@ import numpy as np
 
 from pycrust.data import arrays, cells
 from pycrust.data.columns import find_column
-from pycrust.data.companions import for_second_file, split_source
+from pycrust.data.companions import for_second_file
+from pycrust.data.kinds import ARRAYS, split_source
 from pycrust.data.layout import find_layout
 from pycrust.data.samples import Array, Reading, Samples
-from pycrust.data.table import all_rows
+from pycrust.data.table import read_table
 from pycrust.data.text import LONGEST_LINE, each_line, open_text
 
 _HEADING = re.compile(r'(^|[,;\t|])[" ]*(index|path)[" ]*($|[,;\t|])', re.IGNORECASE)
@@ -42,7 +43,7 @@ def read_keep(
     }
     if not os.path.exists(path) and re.fullmatch(r"\d+(\s*,\s*\d+)*", source):
         return _rows([("--keep", part) for part in source.split(",")], count, {})
-    if path.suffix.lower() not in (".json", *arrays.SUFFIXES):
+    if path.suffix.lower() not in (".json", *ARRAYS):
         if not (entries := _from_text(path, key, "path" if paths else "index", reading)):
             reading.note(f"{path} is empty, so no samples are kept.")
         return _rows(entries, count, places)
@@ -83,7 +84,8 @@ def _from_text(path: Path, key: str | None, heading: str, reading: Reading) -> E
     if entries and (key or any(_HEADING.search(entry) for _, entry in entries[:30])):
         layout = find_layout(path, replace(for_second_file(reading), header=True))
         column = find_column(layout, key or heading, "--keep")
-        entries = [(line, row[column].strip()) for line, row in all_rows(layout)]
+        table = read_table(layout, [], [column], reading)
+        entries = list(zip(table.lines, map(str.strip, table.texts[column]), strict=True))
     return [(f"{path}, line {line}", entry) for line, entry in entries]
 
 

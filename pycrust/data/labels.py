@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from pycrust.data import cells
-from pycrust.data.samples import Array, Fault, Reading, listing
+from pycrust.data.samples import ALL_DIFFER, FEW, Array, Fault, Reading, is_one_each, listing
 
 _LONGEST = 256  # characters: an array of text gives every label the room of the longest
-_FEW = 20  # so many samples may each be a class of their own
-ALL_DIFFER = "all differ, as ids and measurements do; give labels that name classes"
 
 
 def parse_labels(texts: list[str], reading: Reading, fault: Fault) -> Array:
@@ -36,17 +34,19 @@ def parse_labels(texts: list[str], reading: Reading, fault: Fault) -> Array:
     if is_one_each(len(counts), len(texts)):
         raise fault(0, f"{texts[0][:40]!r} and the other labels {ALL_DIFFER}")
     if all(value is not None and value.is_integer() for value in numbers.values()):
-        return np.array([numbers[text] for text in texts]).astype(np.int64)
-    if numbered and len(counts) > max(_FEW, len(texts) // 2):
+        return _each(texts, numbers).astype(np.int64)
+    if numbered and len(counts) > max(FEW, len(texts) // 2):
         raise fault(0, f"{texts[0]!r} and the rest are measurements, not classes; use other labels")
     if reading.label_spelling != "keep":
         names = _merge_spellings(names, counts, reading, lambda t, why: fault(texts.index(t), why))
-    places = {text: place for place, text in enumerate(names)}
-    return np.array(list(names.values()))[[places[text] for text in texts]]
+    return _each(texts, names)
 
 
-def is_one_each(classes: int, samples: int) -> bool:
-    return classes == samples > _FEW
+def _each(texts: list[str], values: Mapping[str, object]) -> Array:
+    places = {text: place for place, text in enumerate(values)}
+    return np.array(list(values.values())).take(
+        np.fromiter(map(places.get, texts), np.intp, len(texts))
+    )
 
 
 def parse_weights(texts: list[str], reading: Reading, fault: Fault) -> Array:
@@ -61,7 +61,7 @@ def parse_weights(texts: list[str], reading: Reading, fault: Fault) -> Array:
         if decimal is None and "," in text:
             raise fault(texts.index(text), f"{text!r} is unclear; pass --decimal point or comma")
         values[text] = value
-    return np.array([values[text] for text in texts])
+    return _each(texts, values)
 
 
 PARSERS = {"labels": parse_labels, "weights": parse_weights}
@@ -70,7 +70,7 @@ PARSERS = {"labels": parse_labels, "weights": parse_weights}
 def _refuse_strays(words: list[str], counts: Counter[str], texts: list[str], fault: Fault) -> None:
     """Among class numbers, a word that stands once and a spreadsheet's #N/A are slips."""
     for word in words:
-        if len(texts) > _FEW and (counts[word] == 1 or word.startswith("#")):
+        if len(texts) > FEW and (counts[word] == 1 or word.startswith("#")):
             raise fault(
                 texts.index(word),
                 f"{word!r} is not a number, as the other labels are; correct it, or pass "

@@ -7,14 +7,14 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice, pairwise
+from functools import cached_property
+from itertools import islice, pairwise, zip_longest
 from pathlib import Path
 
 from pycrust.data import cells, naming
 from pycrust.data.samples import Array, Fault, Reading
 from pycrust.data.text import LONGEST_LINE, open_text, read_lines
 
-SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".data")
 _SEPARATORS = "\t;|,"  # in order of preference: a comma may also be a decimal mark
 _HEAD_LINES, _HEAD_BYTES, _HEAD_CELLS = 1000, 1 << 20, 20_000
 _MOST_COLUMNS = 1_000_000
@@ -44,7 +44,11 @@ class Layout:
 
     def values(self, column: int) -> list[str]:
         """The sample's cells in `column` that are not missing."""
-        return [row[column] for _, row in self.sample if not cells.is_missing(row[column])]
+        return cells.present(self._columns[column])
+
+    @cached_property
+    def _columns(self) -> list[tuple[str, ...]]:
+        return list(zip(*(row for _, row in self.sample), strict=True))
 
     def fault(self, line: int, column: int, problem: str) -> ValueError:
         return ValueError(f"{self.path}, line {line}, column {self.title(column)}: {problem}")
@@ -71,17 +75,14 @@ class Layout:
             yield line, row
 
 
-def is_table(path: Path) -> bool:
-    return path.name.lower().removesuffix(".gz").endswith(SUFFIXES)
-
-
 def find_layout(path: Path, reading: Reading) -> Layout:
     """Read the opening lines of `path` and lay the table out, or say what is unclear."""
     with open_text(path, reading.encoding) as file:
-        lines = read_lines(file, _HEAD_BYTES)[:_HEAD_LINES]
+        lines = read_lines(file, _HEAD_BYTES, _HEAD_LINES)
         if len(lines) < 30:  # the rows of a very wide table
-            lines = (lines + read_lines(file, LONGEST_LINE))[:30]
-    if any(line.count(mark) >= _MOST_COLUMNS for line in lines for mark in _SEPARATORS + " "):
+            lines += read_lines(file, LONGEST_LINE, 30 - len(lines))
+    long = [line for line in lines if len(line) >= _MOST_COLUMNS]
+    if any(line.count(mark) >= _MOST_COLUMNS for line in long for mark in _SEPARATORS + " "):
         raise ValueError(f"{path} has over {_MOST_COLUMNS:,} columns: save it as a .npy file")
     hint = re.fullmatch(r'"?sep=(.)"?\s*', lines[0]) if lines else None
     separator = reading.separator or (hint[1] if hint else _sniff(lines))
@@ -210,21 +211,17 @@ def _find_top(records: list[Record], width: int) -> int:
 
 def _is_header(first: list[str], below: list[list[str]]) -> bool | None:
     """Whether `first` names the columns of the rows `below`, or None if it could be either."""
-    if any(naming.is_reserved(cell) for cell in first) and not any(
-        cell == row[column]
-        for row in below
-        for column, cell in enumerate(first[: len(row)])
-        if naming.is_reserved(cell)
-    ):
+    reserved = [column for column, cell in enumerate(first) if naming.is_reserved(cell)]
+    if reserved and not any(row[c : c + 1] == [first[c]] for row in below for c in reserved):
         return True
     below = [row for row in below[:20] if not _is_comment(row)]
     if not below:
         return not any(map(cells.is_number, first))
+    columns = islice(zip_longest(*below, fillvalue=""), len(first))
     numeric = [
         column
-        for column in range(len(first))
-        if 2 * sum(cells.is_quantity(row[column]) for row in below if column < len(row))
-        > len(below)
+        for column, values in enumerate(columns)
+        if cells.has_quantities(values, len(below) // 2 + 1)
     ]
     tops = [first[column] for column in numeric]
     words = [cell for cell in tops if not cells.is_number(cell) and not cells.is_missing(cell)]

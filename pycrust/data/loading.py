@@ -1,19 +1,20 @@
-"""Load samples, with their labels, weights and embedding, from any supported file or folder."""
+"""Load samples, with their labels, weights and embedding, from any supported file or folder.
+
+The readers of tables and folders are imported on use: they take longer than a small job does.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from pycrust.data import arrays, columns, companions, naming
-from pycrust.data.datasets import rows as known
-from pycrust.data.datasets import vision
-from pycrust.data.embedding import Embedder
-from pycrust.data.folders import folder_labels, list_images
-from pycrust.data.labels import PARSERS
-from pycrust.data.layout import find_layout, is_table
+from pycrust.data import arrays, companions, naming
+from pycrust.data.kinds import check_format, is_file, is_table, split_source
 from pycrust.data.samples import Array, Reading, Samples, listing
-from pycrust.data.table import read_table
+
+if TYPE_CHECKING:
+    from pycrust.data.embedding import Embedder
 
 FIND = "\0find"  # as the source of labels: the only column or array that is named like labels
 
@@ -35,11 +36,11 @@ def load(
     """
     reading, pending = reading or Reading(), dict(sources or {})
     if not path.is_dir():
-        companions.check_format(path)
+        check_format(path)
     if key and (path.is_dir() or is_table(path)):
         raise ValueError(f"--key names an array, but {path} has none; a table takes --columns")
     if path.is_dir():
-        return _load_folder(path, pending, folder_classes, reading, embedder or Embedder())
+        return _load_folder(path, pending, folder_classes, reading, embedder)
     if is_table(path):
         samples = _load_table(path, pending, reading)
     else:
@@ -48,28 +49,26 @@ def load(
     return samples
 
 
-def _is_file(source: str) -> bool:
-    """Whether the user means a second file, which may be missing, rather than a name inside."""
-    path = companions.split_source(source)[0]
-    known = is_table(path) or path.suffix.lower() in arrays.SUFFIXES
-    return known or (bool(path.suffix) and path.is_file())
-
-
 def _load_table(path: Path, pending: dict[str, str], reading: Reading) -> Samples:
+    from pycrust.data import columns
+    from pycrust.data.labels import PARSERS
+    from pycrust.data.layout import find_layout
+    from pycrust.data.table import read_table
+
     layout = find_layout(path, reading)
     places = {}
     if pending.get("labels") == FIND:
         found = [layout.name(column) for column in columns.label_columns(layout)]
         pending["labels"] = _only_labels(found, path, "COLUMN", reading)
     for role in PARSERS:
-        if role in pending and not _is_file(pending[role]):
+        if role in pending and not is_file(pending[role]):
             places[role] = columns.find_column(layout, pending.pop(role), f"--{role}")
     features, ids = columns.choose_features(layout, list(places.values()), reading)
     wanted = {*places.values(), *([] if ids is None else [ids])}
     table = read_table(layout, features, sorted(wanted), reading)
     if not (reading.columns or columns.label_columns(layout) or "labels" in places):
         columns.refuse_unnamed_labels(layout, features, table.features)
-    names = None if ids is None else [name.strip() for name in table.texts[ids]]
+    names = None if ids is None else list(map(str.strip, table.texts[ids]))
     samples = Samples(table.features, names, lines=table.lines)
     for role, column in places.items():
         fault = layout.faults(table.lines, column)
@@ -82,7 +81,7 @@ def _load_arrays(path: Path, key: str | None, pending: dict[str, str], reading: 
     inside = {
         role: file.choose(source, [], f"--{role} takes one of them, or a file")
         for role, source in pending.items()
-        if source != FIND and not _is_file(source)
+        if source != FIND and not is_file(source)
     }
     free = [name for name in file.shapes if name not in inside.values()]
     tall = [n for n in free if len(file.shapes[n]) > 1 and not naming.is_label(n)]
@@ -107,9 +106,18 @@ def _load_arrays(path: Path, key: str | None, pending: dict[str, str], reading: 
 
 
 def _load_folder(
-    folder: Path, pending: dict[str, str], classes: bool, reading: Reading, embedder: Embedder
+    folder: Path,
+    pending: dict[str, str],
+    classes: bool,
+    reading: Reading,
+    embedder: Embedder | None,
 ) -> Samples:
-    needed = pending.get("labels") == FIND
+    from pycrust.data.datasets import rows as known
+    from pycrust.data.datasets import vision
+    from pycrust.data.embedding import Embedder
+    from pycrust.data.folders import folder_labels, list_images
+
+    embedder, needed = embedder or Embedder(), pending.get("labels") == FIND
     if needed:
         del pending["labels"]
     name, folder = vision.recognise(folder) or ("", folder)
@@ -141,8 +149,8 @@ def _second_files(
     extras = {}
     for role, source in sources.items():
         if role == "embedding":
-            path, key = companions.split_source(source)
-            companions.check_format(path)
+            path, key = split_source(source)
+            check_format(path)
             rows = load(path, key=key, reading=companions.for_second_file(reading)).features
             extras[role] = _checked(rows, source, count)
         else:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 
+_WORD, _HUMP = re.compile(r"[^\W_]+"), re.compile(r"(?<=[a-z])(?=[A-Z])")
 _LABEL = re.compile(
     r"(.* )?(labels?|class(es)?|targets?|category)( (id|idx|index|name|train|test|val))?"
     r"|species|outcome|diagnosis|digit|ground truth|y (train|test|val|true)"
@@ -16,9 +18,10 @@ _ID = re.compile(
 _BOOKKEEPING = re.compile(r"(.* )?(date|datetime|timestamp)|(created|updated) at|k?fold|split")
 
 
+@lru_cache(1 << 16)  # several rules ask about each of many columns
 def words(name: str) -> str:
     """A name as lower-case words: "Sample_ID", "sampleId" and "sample id" are all the same."""
-    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).casefold()
+    return " ".join(_WORD.findall(_HUMP.sub(" ", name))).casefold()
 
 
 def is_label(name: str, others: list[str] | None = None) -> bool:

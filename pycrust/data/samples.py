@@ -13,6 +13,10 @@ from pycrust.selection.run import usable_cores
 Array = NDArray[Any]
 Fault = Callable[[int, str], ValueError]  # words an error at a sample, with its file and line
 
+DEFAULT_MODEL = "mobilenetv3_small_100.lamb_in1k"  # embeds a folder of images
+FEW = 20  # so many samples may each be a class of their own
+ALL_DIFFER = "all differ, as ids and measurements do; give labels that name classes"
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -49,6 +53,10 @@ class Samples:
         return (
             0 if self.lines is None else int(self.lines[-1] - self.lines[0]) + 1 - len(self.lines)
         )
+
+
+def is_one_each(classes: int, samples: int) -> bool:
+    return classes == samples > FEW
 
 
 def listing(names: Sequence[object], most: int = 6) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shutil
 import tempfile
 from collections.abc import Iterable
-from contextlib import ExitStack
+from itertools import chain
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -19,6 +19,7 @@ def gather(blocks: Iterable[Array], dtype: DTypeLike, expected: int, memory_limi
     Past half of the memory limit, the array lives in a nameless temporary file, which leaves the
     other half to the solver. What cannot fit there either is refused before anything is read.
     """
+    parts = (np.ascontiguousarray(block, dtype).ravel() for block in blocks)
     if expected > memory_limit // 2:
         folder = tempfile.gettempdir()
         free = shutil.disk_usage(folder).free
@@ -28,16 +29,21 @@ def gather(blocks: Iterable[Array], dtype: DTypeLike, expected: int, memory_limi
                 f"{free / 1e6:,.0f} MB free: set TMPDIR to a larger disk, or save it as float32 "
                 ".npy, which is read in place"
             )
-    held, spill = bytearray(), None
-    with ExitStack() as stack:
-        for block in blocks:
-            held += np.ascontiguousarray(block, dtype).data
-            if spill is None and max(expected, len(held)) > memory_limit // 2:
-                spill = stack.enter_context(tempfile.TemporaryFile())
-            if spill is not None:
-                spill.write(held)
-                held.clear()
-        if spill is None or spill.tell() == 0:
-            return np.frombuffer(held, dtype)
-        spill.flush()
-        return np.memmap(spill, dtype, "r+")
+        return _on_disk(parts, dtype)
+    size = np.dtype(dtype).itemsize
+    held = np.empty(expected // size, dtype)  # in one piece, which gets huge pages
+    room, count = memory_limit // 2 // size, 0
+    for part in parts:
+        if (end := count + len(part)) > room:
+            return _on_disk(chain([held[:count], part], parts), dtype)
+        if end > len(held):
+            held.resize(min(room, end + end // 8), refcheck=False)
+        held[count:end], count = part, end
+    return held[:count]
+
+
+def _on_disk(parts: Iterable[Array], dtype: DTypeLike) -> Array:
+    with tempfile.TemporaryFile() as file:
+        file.writelines(part.view(np.uint8).data for part in parts)
+        file.flush()
+        return np.memmap(file, dtype, "r+") if file.tell() else np.empty(0, dtype)

@@ -1,28 +1,30 @@
 """Read the rows of a text table as float32, a few megabytes at a time.
 
-NumPy's parser takes each block that it can vouch for. The csv module splits the others, whose
+Arrow takes each block of plain rows, on several threads. The csv module splits the others, whose
 unusual cells are then read one by one, which also words the errors.
 """
 
 from __future__ import annotations
 
+import io
 import math
 import re
 import sys
-import warnings
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
-from itertools import chain, groupby, islice
-from typing import Any, TextIO
+from functools import partial
+from itertools import chain, filterfalse, islice
 
 import numpy as np
 
 from pycrust.data import cells
+from pycrust.data.ahead import Ahead
 from pycrust.data.layout import Layout, Record
+from pycrust.data.plain import Block, PlainReader
 from pycrust.data.samples import Array, Reading
 from pycrust.data.scratch import gather
-from pycrust.data.text import each_line, open_text, read_lines
+from pycrust.data.text import each_line, open_text, read_block
 
 _BLOCK_BYTES = 1 << 21
 _CLUES = 20_000  # cells that settle the decimal mark
@@ -44,119 +46,89 @@ def read_table(layout: Layout, features: list[int], texts: list[int], reading: R
     parser = _Parser(layout, features, texts, reading)
     expected = 4 * len(features) * layout.expected_rows
     rows = gather(parser.blocks(), np.float32, expected, reading.memory_limit)
-    rows = rows.reshape(-1, len(features))
-    if parser.holes:
-        _fill(rows)
-        reading.note(f"Filled {parser.holes:,} missing cells with their columns' means.")
-    _refuse_summary(layout, parser.last, rows)
-    return Table(rows, parser.texts, np.concatenate(parser.lines))
-
-
-def all_rows(layout: Layout) -> Iterator[Record]:
-    with open_text(layout.path, layout.encoding) as file:
-        lines = chain.from_iterable(iter(lambda: read_lines(file, _BLOCK_BYTES), []))
-        yield from layout.rows(islice(lines, layout.skip, None), layout.skip)
+    lines = np.concatenate(parser.lines)
+    rows = rows.reshape(len(lines), len(features))
+    if reading.fill_missing and (holes := _fill(rows)):
+        reading.note(f"Filled {holes:,} missing cells with their columns' means.")
+    if features:
+        _refuse_summary(layout, (lines[-1], parser.last), rows)
+    return Table(rows, parser.texts, lines)
 
 
 class _Parser:
     def __init__(
         self, layout: Layout, features: list[int], texts: list[int], reading: Reading
     ) -> None:
-        self.layout, self.features, self.fill = layout, features, reading.fill_missing
+        self.layout, self.features, self.reading = layout, features, reading
         self.texts: dict[int, list[str]] = {column: [] for column in texts}
         self.lines: list[Array] = []
-        self.holes, self.progress = 0, reading.progress
-        self.last = layout.sample[-1]
+        self.last: list[str] = []
         # A column may be empty in the sample alone; its numbers must not go unnoticed.
         others = set(range(layout.width)) - set(features) - set(texts)
-        guessed = not reading.columns and not reading.ignore
+        guessed = features and not reading.columns and not reading.ignore
         self.empty = [column for column in others if guessed and not layout.values(column)]
         sample = (row[column] for _, row in layout.sample for column in features)
-        clues = list(islice((cell for cell in sample if not cell.isdigit()), _CLUES))
-        self.decimal, self.whole = reading.decimal or cells.decimal_mark(clues), not clues
+        clues = islice(filterfalse(str.isdigit, sample), _CLUES)
+        self.decimal = reading.decimal or cells.decimal_mark(clues)
         # Beside semicolons, 1.234 may be a thousand and more.
         self.points_are_decimal = self.decimal == "." or (
             self.decimal is None and layout.separator != ";"
         )
 
     def blocks(self) -> Iterator[Array]:
-        line = self.layout.skip
+        line, expected = self.layout.skip, self.layout.expected_rows
         with open_text(self.layout.path, self.layout.encoding) as file:
             list(islice(each_line(file), line))
-            while lines := read_lines(file, _BLOCK_BYTES):
-                block = self._parse_lines(lines)
-                if block is None:
-                    records = self._split(lines, file, line)
-                    block = self._parse_records(records)
-                    self.lines.append(np.array([end for end, _ in records], np.int64))
-                else:
-                    records = list(self.layout.rows(lines[-1:], line + len(lines) - 1))
-                    self.lines.append(line + 1 + np.arange(len(lines)))
-                self.last = records[-1] if records else self.last
-                line += len(lines)
-                self.progress(min(line, self.layout.expected_rows), self.layout.expected_rows)
-                yield block
+            # Each block pays for every column, so a wide table's are longer.
+            times = min(self.layout.width // 2000, self.reading.memory_limit >> 28)
+            texts = iter(partial(read_block, file, _BLOCK_BYTES * max(1, times)), "")
+            with closing(Ahead(texts, self._plain_reader(), self.reading.threads)) as ahead:
+                for text, block in ahead:
+                    if block is None:
+                        with closing(ahead.lines()) as more:
+                            block = self._parse_block(text, more, line)
+                    for column, values in self.texts.items():
+                        values += block.texts[column]
+                    self.lines.append(line + block.lines)
+                    self.last, line = block.last or self.last, line + block.height
+                    self.reading.progress(min(line, expected), expected)
+                    yield block.features
 
-    def _parse_lines(self, lines: list[str]) -> Array | None:
-        """The block's features if its lines are all plain rows, and otherwise None."""
-        separator, text = self.layout.separator, "".join(lines)
-        if ' "' in text or lines[-1].count('"') % 2 or "\0" in text:
-            return None
-        if not self.points_are_decimal and "." in text:
-            return None
-        swapped = self.decimal == "," and separator != ","  # with no points, this can be undone
-        if swapped:
-            lines = [line.replace(",", ".") for line in lines]
-        # Exports may close each row with separators.
-        first = lines[0].rstrip("\n ")
-        closing = len(first) - len(first.rstrip(separator))
-        surplus = max(0, min(closing, first.count(separator) + 1 - self.layout.width))
-        empty = [*self.empty, *range(self.layout.width, self.layout.width + surplus)]
-        if (block := self._load(lines, {*self.texts, *empty}, self.layout.width + surplus)) is None:
-            return None
-        if not all(cells.is_missing(cell) for c in empty for cell in set(block[str(c)])):
-            return None
-        runs = [block[name] for name in block.dtype.fields if block[name].ndim == 2]
-        if not np.isfinite(values := np.hstack(runs)).all():
-            return None
-        for column, texts in self.texts.items():
-            found = block[str(column)].tolist()
-            texts += map(sys.intern, [c.replace(".", ",") for c in found] if swapped else found)
-        return values
+    def _plain_reader(self) -> PlainReader:
+        decimal = "." if self.points_are_decimal else self.decimal
+        rows = [row for _, row in self.layout.sample[: 1 + _CLUES // 10 // self.layout.width]]
+        spelled = [
+            column
+            for column in self.features
+            if any(cells.is_spelled(row[column], decimal or ".") for row in rows)
+        ]
+        number, fill = partial(self._parse_cell, 0, 0), self.reading.fill_missing
+        ids = [c for c in self.texts if len(set(values := self.layout.values(c))) == len(values)]
+        texts = [column for column in self.texts if column not in ids]
+        return PlainReader(
+            self.layout, self.features, texts, ids, self.empty, spelled, number, decimal, fill
+        )
 
-    def _load(self, lines: list[str], texts: set[int], width: int) -> Any:
-        """The lines as records of `width` cells, or None if any is not one."""
-        blank = self.layout.separator == " "
-        options: Any = {"delimiter": None if blank else self.layout.separator, "quotechar": '"'}
-        # Whole numbers parse about twice as fast as floats.
-        for number in ("i8", "f4") if self.whole else ("f4",):
-            fields = _fields(width, self.features, number, texts)
-            with suppress(ValueError, Warning), warnings.catch_warnings():
-                warnings.simplefilter("error")  # old NumPy only warns as it truncates 1.5 to 1
-                block = np.loadtxt(lines, fields, comments=None, ndmin=1, **options)
-                if len(block) == len(lines):
-                    return block
-        self.whole = False
-        return None
-
-    def _split(self, lines: list[str], file: TextIO, before: int) -> list[Record]:
-        """The rows that start in `lines`, which grows by the lines that the last of them needs."""
-
-        def more() -> Iterator[str]:
-            for line in each_line(file):
-                lines.append(line)
-                yield line
-
-        end, records = before + len(lines), []
-        for record in self.layout.rows(chain(lines.copy(), more()), before):
+    def _parse_block(self, text: str, more: Iterable[str], before: int) -> Block:
+        """The rows that start in `text`. The last of them may go on into `more` lines."""
+        lines = io.StringIO(text).readlines()
+        records: list[Record] = []
+        for record in self.layout.rows(chain(lines, more), before):
             records.append(record)
-            if record[0] >= end:
+            if record[0] >= before + len(lines):
                 break
-        return records
+        self._refuse_late_values(records)
+        values = chain.from_iterable(self._parse_row(*record) for record in records)
+        ends = np.array([end - before for end, _ in records], np.int64)
+        return Block(
+            np.fromiter(values, np.float32),
+            {column: [sys.intern(row[column]) for _, row in records] for column in self.texts},
+            ends,
+            int(ends.max(initial=len(lines))),
+            records[-1][1] if records else [],
+        )
 
-    def _parse_records(self, records: list[Record]) -> Array:
-        for column, values in self.texts.items():
-            values += (sys.intern(row[column]) for _, row in records)
+    def _refuse_late_values(self, records: list[Record]) -> None:
         for column in self.empty:
             for line, row in records:
                 if cells.is_number(row[column]):
@@ -166,8 +138,6 @@ class _Parser:
                         f"{row[column]!r} is the first value in a column that is empty above it; "
                         f"pass --ignore {self.layout.title(column)}",
                     )
-        rows = chain.from_iterable(self._parse_row(*record) for record in records)
-        return np.fromiter(rows, np.float32).reshape(-1, len(self.features))
 
     def _parse_row(self, line: int, row: list[str]) -> list[float]:
         typed = [row[column] for column in self.features]
@@ -191,8 +161,7 @@ class _Parser:
         if two_faced:
             problem = "may have a decimal or a thousands mark; pass --decimal point or comma"
         elif cells.is_missing(cell):
-            if self.fill:
-                self.holes += 1
+            if self.reading.fill_missing:
                 return math.nan
             problem = f"is a missing value; fill it in, or pass --fill-missing or {ignore}"
         elif value is not None or cell.strip().lower().lstrip("+-") in ("inf", "infinity"):
@@ -204,27 +173,14 @@ class _Parser:
         raise self.layout.fault(line, column, f"{cell[:40]!r} {problem}")
 
 
-def _fields(width: int, features: list[int], number: str, texts: set[int]) -> list[Any]:
-    """A row as a NumPy record: a field for each run of features and for each other column.
-
-    A field has the name of its first column.
-    """
-    fields: list[Any] = []
-    for is_feature, run in groupby(range(width), set(features).__contains__):
-        columns = list(run)
-        if is_feature:
-            fields.append((str(columns[0]), number, (len(columns),)))
-        else:
-            fields += [(str(column), object if column in texts else "U1") for column in columns]
-    return fields
-
-
-def _fill(rows: Array) -> None:
+def _fill(rows: Array) -> int:
+    """Put each column's mean in the place of its NaNs, and count them."""
     parts = np.array_split(rows, 1 + rows.nbytes // _BLOCK_BYTES)
     counts = np.sum([np.isfinite(part).sum(axis=0) for part in parts], axis=0)
     means = np.sum([np.nansum(part, axis=0, dtype=np.float64) for part in parts], axis=0) / counts
     for part in parts:
         np.copyto(part, means, where=np.isnan(part), casting="same_kind")
+    return int(rows.size - counts.sum())
 
 
 def _refuse_summary(layout: Layout, last: Record, rows: Array) -> None:

@@ -7,10 +7,12 @@ import io
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
 LONGEST_LINE = 1 << 24  # characters: room for a million columns
+_LONGEST_CELL = 1 << 17  # the csv module's limit
 
 
 @contextmanager
@@ -37,9 +39,20 @@ def read_line(file: TextIO) -> str:
     return line
 
 
-def read_lines(file: TextIO, size: int) -> list[str]:
-    """The next whole lines, of about `size` characters in all."""
-    return io.StringIO(file.read(size) + read_line(file)).readlines()
+def read_lines(file: TextIO, size: int, most: int) -> list[str]:
+    """Read on to a line's end past `size` characters, and return the first `most` lines."""
+    return list(islice(io.StringIO(file.read(size) + read_line(file)), most))
+
+
+def read_block(file: TextIO, size: int) -> str:
+    """Whole lines of about `size` characters, and the few more that close an open quote."""
+    text, more = file.read(size) + read_line(file), ""
+    if '"' in text and text.count('"') % 2:
+        while len(more) < min(size, _LONGEST_CELL) and (line := read_line(file)):
+            more += line
+            if line.count('"') % 2:
+                break
+    return text + more
 
 
 def each_line(file: TextIO) -> Iterator[str]:

@@ -83,3 +83,23 @@ def test_the_commands_keep_to_a_containers_cores(monkeypatch):
     torch.set_num_threads(64)
     usable_device("cpu")
     assert torch.get_num_threads() == 2
+
+
+@pytest.mark.parametrize(
+    ("line", "needed"),
+    [
+        ("select x.npy -k 5 --labels y.npy -o out.csv", []),
+        ("select both.npz -k 5 --key x --labels y", []),
+        ("select small.csv -k 5", ["concurrent", "gzip", "logging", "pycrust.data.layout"]),
+    ],
+)
+def test_a_run_imports_only_the_readers_that_it_needs(blobs, line, needed):
+    np.savez("both.npz", x=blobs[0], y=blobs[1])
+    np.savetxt("small.csv", blobs[0][:, :4])
+    command = [sys.executable, "-X", "importtime", "-m", "pycrust", *line.split(), "-q"]
+    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    imported = {entry.rpartition("| ")[2].strip() for entry in log.splitlines()}
+    heavy = {"torch", "faiss", "scipy", "pandas", "pyarrow", "PIL", "tqdm", "safetensors"}
+    heavy |= {"concurrent", "gzip", "logging"}
+    heavy |= {f"pycrust.data.{name}" for name in ("layout", "folders", "embedding", "datasets")}
+    assert sorted(imported & heavy) == needed

@@ -74,3 +74,13 @@ def test_labels_that_all_differ_are_refused(joined, tmp_path):
     np.save(tmp_path / "y.npy", X[:, 0] + np.arange(N))
     with pytest.raises(ValueError, match=r"y\.npy all differ"):
         load(tmp_path / "x.csv", {"labels": str(tmp_path / "y.npy")})
+
+
+@pytest.mark.parametrize("gap", ["", "\n", ",\n", "# checked\n"])
+def test_long_tables_are_joined(tmp_path, gap):
+    ids = np.random.default_rng(2).permutation(20_000)
+    (tmp_path / "x.csv").write_text("id,a\n" + "".join(f"s{i},0.5\n" for i in range(len(ids))))
+    rows = [f"s{i},{i % 7}\n" for i in ids]
+    (tmp_path / "y.csv").write_text("".join(["id,label\n", *rows[:5000], gap, *rows[5000:]]))
+    samples = load(tmp_path / "x.csv", {"labels": str(tmp_path / "y.csv")})
+    np.testing.assert_array_equal(samples.extras["labels"], np.arange(len(ids)) % 7)

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pycrust.data import table
+from pycrust.data import plain, table
 from pycrust.data.loading import FIND, load
 from pycrust.data.samples import Reading
 
@@ -21,8 +21,17 @@ CLEAN = "\n".join([HEAD, *ROWS]) + "\n"
 BARE = [f"{a:.2f},{b:.2f},{c:.1f}" for a, b, c in X]
 
 
-@pytest.fixture
-def read(tmp_path):
+def use_arrow(monkeypatch):
+    """On tables of any size."""
+    monkeypatch.setattr(plain, "_FEWEST_CHARACTERS", 0)
+    monkeypatch.setattr(plain, "_FEWEST_ROWS", 2)
+
+
+@pytest.fixture(params=["csv", "arrow"])
+def read(request, monkeypatch, tmp_path):
+    if request.param == "arrow":
+        use_arrow(monkeypatch)
+
     def read(text, sources=None, name="t.csv", **options):
         path = tmp_path / name
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
@@ -69,6 +78,8 @@ SAME = {
     "closing separator": CLEAN.replace("\n", ",\n"),
     "quoted": lines(*('"' + row.replace(",", '","') + '"' for row in [HEAD, *ROWS])),
     "line break in text": with_cell('"two,\nlines"', column=5),
+    "line breaks in all text": lines(HEAD, *(row.replace("it's", '"it\n') + '"' for row in ROWS)),
+    "double spacing": CLEAN.replace("\n", "\n\n"),
     "inch mark": with_cell('5" long', column=5),
     "nul": with_cell("padded\0", column=5),
     "stray label case": with_cell(" Cat. ", column=4),
@@ -240,3 +251,55 @@ def test_whatever_the_csv_module_writes_is_read_back(
         writer.writerow([*(f"f{i}" for i in range(width)), "note"])
         writer.writerows([*row, note] for row, note in zip(values.tolist(), notes, strict=True))
     np.testing.assert_array_equal(load(path).features, values.astype(np.float32))
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "clean",
+        "decimal commas",
+        "thousands points",
+        "typographic minus",
+        "bom and crlf",
+        "closing separator",
+        "quoted",
+        "padded",
+        "line breaks in all text",
+        "double spacing",
+    ],
+)
+def test_usual_tables_are_left_to_arrow(tmp_path, monkeypatch, form):
+    use_arrow(monkeypatch)
+    monkeypatch.setattr(table._Parser, "_parse_block", None)
+    (tmp_path / "t.csv").write_bytes(SAME[form].encode())
+    np.testing.assert_allclose(load(tmp_path / "t.csv").features, X, rtol=1e-6)
+
+
+SLIPS = ['"', '""', ' "', " ", "\t", "\n", "\n\n", ",", ".", "\0", "e99", "NA", "\n# note\n"]
+
+
+@settings(max_examples=200, deadline=None, derandomize=True)
+@given(
+    text=st.sampled_from([*SAME.values(), lines(*BARE).replace(",", "  ")]),
+    slips=st.lists(st.tuples(st.floats(0.05, 1), st.sampled_from(SLIPS)), max_size=3),
+    block=st.sampled_from([150, 1 << 21]),
+    fill=st.booleans(),
+)
+def test_arrow_and_the_csv_module_agree(tmp_path_factory, text, slips, block, fill):
+    for share, slip in slips:
+        text = text[: int(share * len(text))] + slip + text[int(share * len(text)) :]
+    path = tmp_path_factory.mktemp("table") / "t.csv"
+    path.write_bytes(text.encode())
+
+    def outcome():
+        try:
+            samples = load(path, reading=Reading(fill_missing=fill, threads=2))
+        except ValueError:
+            return "refused"
+        return samples.features.tolist(), samples.names, samples.lines.tolist()
+
+    expected = outcome()
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        use_arrow(monkeypatch)
+        monkeypatch.setattr(table, "_BLOCK_BYTES", block)
+        assert outcome() == expected
