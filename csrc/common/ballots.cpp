@@ -61,18 +61,18 @@ float nearness(float apart, float near, float slope) {
 // each class, before and after.
 Ballots::Classes shortlist(int32_t given, const int32_t* choices, const float* weights,
                            int64_t width, float* tally) {
-  int32_t rivals[Ballots::kMostVoters];
+  int32_t against[Ballots::kMostVoters];  // the voters for another class
   int64_t count = 0;
   for (int64_t v = 0; v < width; ++v) {
-    rivals[count] = v;
+    against[count] = v;
     count += (choices[v] != given) & (weights[v] > 0);
   }
-  for (int64_t i = 0; i < count; ++i) tally[choices[rivals[i]]] += weights[rivals[i]];
+  for (int64_t i = 0; i < count; ++i) tally[choices[against[i]]] += weights[against[i]];
 
   // A total's bits and a class in one integer, which orders by the first and then the second.
   uint64_t best[Ballots::kSlots - 1] = {};
   for (int64_t i = 0; i < count; ++i) {
-    const int32_t rival = choices[rivals[i]];
+    const int32_t rival = choices[against[i]];
     uint32_t bits;  // 0 from a class's second voter on
     std::memcpy(&bits, &tally[rival], sizeof bits);
     tally[rival] = 0;
@@ -102,8 +102,8 @@ Ballots::Ballots(const int64_t* neighbours, const float* distances, int64_t widt
   const int64_t n = codes.size;
   float unit = std::numeric_limits<float>::min();  // the longest distance; keeps slopes in range
   for (int64_t i = 1; i <= n; ++i) unit = std::max(unit, distances[i * width - 1]);
-  cpu::Crew crew(threads, limits);
-  const cpu::Team team = n * width < 2e4 ? cpu::Team(crew).alone() : cpu::Team(crew);
+  cpu::Crew crew(n * width < 2e4 ? 1 : threads, limits);  // less than starting a thread
+  const cpu::Team team(crew);
 
   std::vector<Reach> reach(n);
   team.each_row(n, 10, [&](int64_t i) {

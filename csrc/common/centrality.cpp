@@ -39,8 +39,8 @@ std::vector<double> centrality(const Matrix& rows, const int64_t* codes, const i
   const int64_t n = rows.rows, d = rows.cols;
   const Inverted inverted = invert({codes, n}, class_count, 1);
   const Lists members{class_count, inverted.offsets.data(), inverted.items.data()};
-  cpu::Crew crew(threads, limits);
-  const cpu::Team team = n * d < 1e5 ? cpu::Team(crew).alone() : cpu::Team(crew);
+  cpu::Crew crew(n * d < 1e5 ? 1 : threads, limits);  // less than starting a thread
+  const cpu::Team team(crew);
 
   // Each class's sum, and then the direction of its mean from the centre of all rows.
   std::vector<double> directions(class_count * d), shift(d);  // minus the centre
