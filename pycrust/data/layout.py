@@ -163,7 +163,7 @@ def _records(path: Path, lines: Iterable[str], separator: str, before: int) -> I
             end = before + reader.line_num
             if end > start and any(_swallows_rows(cell, separator, len(row)) for cell in row):
                 raise csv.Error("a cell runs over the rows below it")
-            if "".join(row).strip():
+            if any(map(str.strip, row)):
                 yield end, row
             start = end + 1
     except csv.Error as error:
@@ -172,6 +172,8 @@ def _records(path: Path, lines: Iterable[str], separator: str, before: int) -> I
 
 def _swallows_rows(cell: str, separator: str, width: int) -> bool:
     """Whether a quoted cell holds lines that are rows of numbers in their own right."""
+    if separator not in cell:
+        return False
     rows = (line.split(separator) for line in cell.split("\n")[1:])
     return any(len(row) >= max(width, 2) and any(map(cells.is_number, row)) for row in rows)
 

@@ -1,7 +1,7 @@
 """Read a block of a table's lines with Arrow, if they are all plain rows.
 
-Arrow is ten times as fast as the csv module and `float`, and releases the GIL. Whatever it might
-read otherwise than they do is declined.
+Arrow, of the `tables` extra, is several times as fast as the csv module and `float`, and releases
+the GIL. Whatever it might read otherwise than they do is declined.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ import io
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -56,7 +57,7 @@ class PlainReader:
 
     def __call__(self, text: str) -> Block | None:
         try:
-            _decline(len(text) < _FEWEST_CHARACTERS)
+            _decline(len(text) < _FEWEST_CHARACTERS or not find_spec("pyarrow"))
             return self._read(self._encoded(text))
         except ValueError:  # the csv module's turn, which also words any error
             return None

@@ -1,7 +1,7 @@
 """Read the rows of a text table as float32, a few megabytes at a time.
 
-Arrow takes each block of plain rows, on several threads. The csv module splits the others, whose
-unusual cells are then read one by one, which also words the errors.
+Arrow, if it is installed, takes each block of plain rows, on several threads. The csv module splits
+the others, whose unusual cells are then read one by one, which also words the errors.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, filterfalse, islice
+from itertools import chain, compress, filterfalse, islice
 
 import numpy as np
 
@@ -27,6 +27,7 @@ from pycrust.data.scratch import gather
 from pycrust.data.text import each_line, open_text, read_block
 
 _BLOCK_BYTES = 1 << 21
+_CELLS_AT_ONCE = 1000
 _CLUES = 20_000  # cells that settle the decimal mark
 _LARGEST = float(np.finfo(np.float32).max)
 _SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|average|mean):?", re.IGNORECASE)
@@ -61,6 +62,7 @@ class _Parser:
     ) -> None:
         self.layout, self.features, self.reading = layout, features, reading
         self.texts: dict[int, list[str]] = {column: [] for column in texts}
+        self.wanted = list(map(set(features).__contains__, range(layout.width)))
         self.lines: list[Array] = []
         self.last: list[str] = []
         # A column may be empty in the sample alone; its numbers must not go unnoticed.
@@ -112,21 +114,19 @@ class _Parser:
     def _parse_block(self, text: str, more: Iterable[str], before: int) -> Block:
         """The rows that start in `text`. The last of them may go on into `more` lines."""
         lines = io.StringIO(text).readlines()
-        records: list[Record] = []
-        for record in self.layout.rows(chain(lines, more), before):
-            records.append(record)
-            if record[0] >= before + len(lines):
-                break
-        self._refuse_late_values(records)
-        values = chain.from_iterable(self._parse_row(*record) for record in records)
-        ends = np.array([end - before for end, _ in records], np.int64)
-        return Block(
-            np.fromiter(values, np.float32),
-            {column: [sys.intern(row[column]) for _, row in records] for column in self.texts},
-            ends,
-            int(ends.max(initial=len(lines))),
-            records[-1][1] if records else [],
-        )
+        rows = _until(self.layout.rows(chain(lines, more), before), before + len(lines))
+        values, ends, last = [np.empty(0, np.float32)], [], []
+        texts: dict[int, list[str]] = {column: [] for column in self.texts}
+        # A few rows at a time stay in the cache, and are gone before the collector walks them.
+        while records := list(islice(rows, 1 + _CELLS_AT_ONCE // self.layout.width)):
+            self._refuse_late_values(records)
+            values.append(self._parse_rows(records))
+            for column, found in texts.items():
+                found += [sys.intern(row[column]) for _, row in records]
+            ends += [end - before for end, _ in records]
+            last = records[-1][1]
+        height = max([len(lines), *ends[-1:]])
+        return Block(np.concatenate(values), texts, np.array(ends, np.int64), height, last)
 
     def _refuse_late_values(self, records: list[Record]) -> None:
         for column in self.empty:
@@ -139,17 +139,14 @@ class _Parser:
                         f"pass --ignore {self.layout.title(column)}",
                     )
 
-    def _parse_row(self, line: int, row: list[str]) -> list[float]:
-        typed = [row[column] for column in self.features]
-        joined = "".join(typed)
-        if "_" not in joined and (self.points_are_decimal or "." not in joined):
-            pointed = [cell.replace(",", ".") for cell in typed] if self.decimal == "," else typed
-            try:
-                if math.hypot(*(values := list(map(float, pointed)))) <= _LARGEST:
-                    return values
-            except ValueError:
-                pass
-        return [self._parse_cell(line, column, row[column]) for column in self.features]
+    def _parse_rows(self, records: list[Record]) -> Array:
+        """The features, flat. Only the cells that `float` cannot vouch for are read one by one."""
+        typed = list(chain.from_iterable(compress(row, self.wanted) for _, row in records))
+        values = _floats(typed, self.decimal == ",", self.points_are_decimal)
+        for place in np.flatnonzero(~(abs(values) <= _LARGEST)).tolist():
+            row, column = divmod(place, len(self.features))
+            values[place] = self._parse_cell(records[row][0], self.features[column], typed[place])
+        return values.astype(np.float32)
 
     def _parse_cell(self, line: int, column: int, cell: str) -> float:
         value = cells.number(cell, self.decimal or ".")
@@ -171,6 +168,30 @@ class _Parser:
         else:
             problem = f"is not a plain number; correct or delete it, or pass {ignore}"
         raise self.layout.fault(line, column, f"{cell[:40]!r} {problem}")
+
+
+def _floats(typed: list[str], commas: bool, points: bool) -> Array:
+    """The cells as doubles, or as NaN. `commas` and `points` say which marks are decimal."""
+    joined = "\0".join(typed)
+    plain = joined.replace("_", "?")  # `float` would take 1_0 for ten
+    plain = plain if points else plain.replace(".", "?")
+    plain = plain.replace(",", ".") if commas else plain
+    rest = iter(typed if plain == joined else plain.split("\0"))
+    values: list[float] = []
+    while len(values) < len(typed):
+        try:
+            values.extend(map(float, rest))
+        except ValueError:  # what came before the cell is kept
+            values.append(math.nan)
+    return np.fromiter(values, np.float64, len(values))
+
+
+def _until(records: Iterable[Record], line: int) -> Iterator[Record]:
+    """Up to the first that reaches `line`, without a look at the next."""
+    for record in records:
+        yield record
+        if record[0] >= line:
+            return
 
 
 def _fill(rows: Array) -> int:

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import re
+import sys
 
 import numpy as np
 import pytest
@@ -23,6 +24,7 @@ BARE = [f"{a:.2f},{b:.2f},{c:.1f}" for a, b, c in X]
 
 def use_arrow(monkeypatch):
     """On tables of any size."""
+    pytest.importorskip("pyarrow")
     monkeypatch.setattr(plain, "_FEWEST_CHARACTERS", 0)
     monkeypatch.setattr(plain, "_FEWEST_ROWS", 2)
 
@@ -273,6 +275,19 @@ def test_usual_tables_are_left_to_arrow(tmp_path, monkeypatch, form):
     monkeypatch.setattr(table._Parser, "_parse_block", None)
     (tmp_path / "t.csv").write_bytes(SAME[form].encode())
     np.testing.assert_allclose(load(tmp_path / "t.csv").features, X, rtol=1e-6)
+
+
+def test_a_large_table_reads_the_same_without_arrow(tmp_path, monkeypatch):
+    values = np.random.default_rng(3).normal(size=(5000, 4))
+    rows = [f"s{i},{','.join(map(repr, row))},{Y[i % 2]}" for i, row in enumerate(values.tolist())]
+    (tmp_path / "t.csv").write_text(lines("id,a,b,c,d,label", *rows[:99], "", *rows[99:]))
+    installed = load(tmp_path / "t.csv", {"labels": "label"})
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    for samples in (installed, load(tmp_path / "t.csv", {"labels": "label"})):
+        np.testing.assert_array_equal(samples.features, values.astype(np.float32))
+        assert samples.names == [f"s{i}" for i in range(5000)]
+        assert samples.extras["labels"].tolist() == ["cat", "dog"] * 2500
+        assert samples.lines.tolist() == [*range(2, 101), *range(102, 5003)]
 
 
 SLIPS = ['"', '""', ' "', " ", "\t", "\n", "\n\n", ",", ".", "\0", "e99", "NA", "\n# note\n"]
