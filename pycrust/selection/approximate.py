@@ -1,12 +1,15 @@
 """The methods on a few percent of the pairs. Each takes a problem with one group of all its points.
 
-K-medoids goes from coarse to fine. The first picks come from a sample. They cut the points into
-cells, and the greedy makes the rest with each candidate seeing only the points that have its cell
-among their nearest few. Where each pick stands for very many points, all this runs on a sample.
-Last, each pick moves to the most central member of its cluster.
+K-medoids goes from coarse to fine. Small parts of the points nominate a few candidates for each
+pick, and the greedy chooses among those. Where there are many picks, the first come from a sample.
+They cut the points into cells, and a candidate for the others sees only the points that have its
+cell among their nearest few. Where each pick stands for very many points, all this runs on a
+sample. Last, each pick moves to the most central member of its cluster.
 """
 
 from __future__ import annotations
+
+import math
 
 import numpy as np
 
@@ -14,43 +17,42 @@ from pycrust.selection import exact, search
 from pycrust.selection.arrays import Ints
 from pycrust.selection.cloud import Cloud, Opened
 from pycrust.selection.lists import Lists
+from pycrust.selection.nominees import Nominees, nominate
 from pycrust.selection.problem import Problem, Solution
 from pycrust.selection.run import Run
 from pycrust.selection.space import Coverage
 
 SMALL = 1024  # a group up to this size is solved exactly
+_FEW_PICKS = 128  # up to these, cells save nothing
 _PICKS_PER_CELL = 6
 _PROBES = 4  # cells that each point lists
+_SCOUTS = 32
 _POINTS_PER_CELL = 32  # in the sample that the cells' centres come from
 _POINTS_PER_PICK, _LEAST_POINTS = 64, 3072  # in the sample that the picks come from
-_CANDIDATES_PER_PICK, _LEAST_CANDIDATES = 12, 128  # where there are no cells
-_RIVALS, _JUDGES = 128, 256  # of a cluster, when its pick is recentred
-_ALL_RIVALS, _ALL_JUDGES = 512, 8192  # over all clusters, where that gives each one more
+_POINTS_PER_NOMINEE = 4  # where there are fewer, all points are candidates
+_PART = 128  # points that nominate together; twice as many in cells
+_RIVALS, _JUDGES = 96, 192  # of a cluster, when its pick is recentred
+_ALL_RIVALS, _ALL_JUDGES = 512, 1024  # over all clusters, where that gives each one more
 _LEAST_CLUSTER = 6  # smaller ones gain nothing from recentring
-_CHEAP_PAIRS = 1e8  # below this, a second recentring costs next to nothing
 _CELL_BYTES = 320  # for each point in the cells
 
 
 def medoids(problem: Problem, run: Run, *, rough: bool = False) -> Solution:
-    """If `rough`, the picks are not recentred, and a few points may have a nearer one."""
+    """If `rough`, the last recentring is left out, and a few points may have a nearer pick."""
     opened, k = Opened(problem, run), problem.k
-    size = min(_POINTS_PER_PICK * k + _LEAST_POINTS, len(opened.cloud))
-    if k // _PICKS_PER_CELL <= _PROBES:  # with no cells, the engine packs the whole sample
-        size = min(size, max(SMALL, run.spare // (4 * problem.space.width + 1024)))
+    cloud, size = opened.cloud, _sample_size(opened.cloud, k, run)
     in_cells = run.holding(size * _CELL_BYTES // 2)
     in_cells.holding(size * _CELL_BYTES // 2)
-    cloud = opened.cloud.surveyed(run)
-    rows, sample = cloud.sample(size, run)
-    picks, coverage = _greedy(sample, k, in_cells)
-    if sample is not cloud:
-        picks = rows[picks]
+    if size < len(cloud):
+        surveyed = cloud.surveyed(cloud.assign(cloud.scouts(_SCOUTS, run), run))
+        rows, sample = surveyed.sample(size, run)
+        picks = rows[_recentred(sample, *_greedy(sample, k, in_cells), run)]
         coverage = cloud.assign(picks, run, rough=True)
+    else:
+        picks, coverage = _greedy(cloud, k, in_cells)
     if rough:
         return opened.solution(picks, coverage)
-    if len(cloud) >= _LEAST_CLUSTER * k:
-        picks = _recentred(cloud, picks, coverage, run)
-    if sample is not cloud and len(cloud) * k < _CHEAP_PAIRS:
-        picks = _recentred(cloud, picks, cloud.assign(picks, run), run)
+    picks = _recentred(cloud, picks, coverage, run)
     return opened.solution(picks, cloud.assign(picks, run))
 
 
@@ -82,47 +84,76 @@ def _assigned(problem: Problem, picks: Ints, run: Run) -> Solution:
     return Solution(picks, Cloud(problem.space).assign(chosen, run))
 
 
-def _greedy(cloud: Cloud, k: int, run: Run) -> tuple[Ints, Coverage]:
-    space, cells = cloud.space, min(k // _PICKS_PER_CELL, len(cloud) // 48)
-    if len(cloud) <= SMALL or cells <= _PROBES:
-        coverage, everyone = cloud.coverage(), cloud.everyone
-        # Recentring makes up for a thin choice, and the later picks for that of the cells' centres.
-        choice = _CANDIDATES_PER_PICK * k + _LEAST_CANDIDATES
-        rows = cloud.sample(choice, run)[0] if 2 * choice < len(cloud) else everyone
-        blocks = Lists.single(rows), Lists.single(everyone)
-        return space.cover(*blocks, np.array([k]), cloud.weights, coverage, run), coverage
+def _sample_size(cloud: Cloud, k: int, run: Run) -> int:
+    n, least = len(cloud), _POINTS_PER_PICK * k + _LEAST_POINTS
+    # A sample takes two more passes over all points, which pays only if it leaves many of them out.
+    ample = n if n < 2 * least else least * 3 // 2
+    size = min(ample, max(least, run.spare // (4 * _CELL_BYTES)))
+    if k <= _FEW_PICKS:  # with no cells, the engine packs the whole sample
+        size = min(size, max(SMALL, run.spare // (4 * cloud.space.width + 1024)))
+    return size
 
-    rows, sample = cloud.sample(max(_POINTS_PER_CELL * cells, SMALL), run)
+
+def _greedy(cloud: Cloud, k: int, run: Run) -> tuple[Ints, Coverage]:
+    n, cells = len(cloud), min(k // _PICKS_PER_CELL, len(cloud) // 48)
+    if k > _FEW_PICKS and cells > _PROBES:
+        return _in_cells(cloud, k, cells, run)
+    nominees = Nominees(cloud.everyone, cloud.everyone)
+    count = int(k * min(max(0.3 * math.sqrt(n / k), 2), 5)) + 24
+    if n > _POINTS_PER_NOMINEE * count:
+        scouts = cloud.scouts(_SCOUTS + k // 4, run)
+        nominees = nominate(
+            cloud, scouts, Cloud(cloud.space).assign(scouts, run), count, _PART, run
+        )
+    proxies = np.flatnonzero(nominees.proxies == cloud.everyone)
+    blocks = Lists.single(nominees.rows), Lists.single(proxies)
+    return nominees.cover(cloud, blocks, k, cloud.coverage(), run)
+
+
+def _in_cells(cloud: Cloud, k: int, cells: int, run: Run) -> tuple[Ints, Coverage]:
+    n = len(cloud)
+    rows, sample = cloud.sample(_POINTS_PER_CELL * cells + 256, run)
     centres = rows[_greedy(sample, cells, run)[0]]
-    near, distances = search.nearest(space, centres, cloud.everyone, _PROBES, run)
-    coverage = cloud.covered(near[:, 0], distances[:, 0])
-    listed = cloud.places(centres)[near]
+    near, distances = search.nearest(cloud.space, centres, cloud.everyone, _PROBES, run)
+    listed, first = cloud.places(centres)[near], Coverage(near[:, 0].copy(), distances[:, 0].copy())
     del near, distances
-    homes = listed[:, 0].copy()
-    homes[centres] = -1
+
     # A crowded cell, as among duplicates, would bring the square back; and candidates whose lists
     # of samples find no room would be screened again and again.
+    most = min(16 * n // cells, max(run.spare // (16 * n), 4 * _PICKS_PER_CELL))
+    nominees = Nominees(cloud.everyone, cloud.everyone)
+    count = int(k * min(1.2 * math.sqrt(n / k), 10))
+    if n > _POINTS_PER_NOMINEE * count or np.bincount(listed[:, 0]).max() > most:
+        count = max(min(count, most * cells), 2 * k)
+        nominees = nominate(cloud, centres, first, count, 2 * _PART, run)
+    homes = np.full(n, -1)
+    homes[nominees.rows] = listed[nominees.rows, 0]
+    homes[centres] = -1
     candidates = Lists.by_key(homes, cells)
-    affordable = max(run.spare // (16 * len(cloud)), 4 * _PICKS_PER_CELL)
-    thinned = candidates.spread(min(16 * len(cloud) // cells, affordable))
-    candidates = thinned if len(thinned.items) >= k else candidates
-    blocks = candidates, Lists.by_key(listed, cells)
+    thinned = candidates.spread(most)
+    listed[nominees.proxies != cloud.everyone] = -1
+    blocks = thinned if len(thinned.items) >= k else candidates, Lists.by_key(listed, cells)
     del listed, homes
-    rest = space.cover(*blocks, np.array([k - cells]), cloud.weights, coverage, run)
+    coverage = cloud.covered(first.owners, first.distances)
+    rest, coverage = nominees.cover(cloud, blocks, k - cells, coverage, run)
     return np.concatenate([centres, rest]), coverage
 
 
 def _recentred(cloud: Cloud, picks: Ints, coverage: Coverage, run: Run) -> Ints:
     """The members nearest to a pick compete for its place, judged by a sample of the cluster."""
     n, k = len(cloud), len(picks)
+    if n < _LEAST_CLUSTER * k:
+        return picks
     clusters = cloud.clusters(picks, coverage)
     members, homes = clusters.items, clusters.keys()
-    importance = cloud.importance[members]
-    shares = max(_JUDGES, min(_ALL_JUDGES // k, 4096)) / np.bincount(homes, importance, k)
+    importance = cloud.surveyed(coverage).importance[members]
+    shares = max(_JUDGES, _ALL_JUDGES // k) / np.bincount(homes, importance, k)
     chances = np.ones(n, np.float32)
     chances[members] = np.minimum(importance * shares[homes], 1)
     judges = clusters.where(run.random(n, k).random(len(members), np.float32) < chances[members])
-    rivals = clusters.first(np.minimum(clusters.sizes // 2 + 4, max(_RIVALS, _ALL_RIVALS // k)))
-    sums = cloud.space.sums(rivals, judges, cloud.reweighted(chances), np.ones(k, np.int64), run)
-    winners = rivals.where(sums == np.minimum.reduceat(sums, rivals.offsets[:-1])[rivals.keys()])
-    return winners.first(1).items
+    distinct = coverage.distances[members] > 0  # a copy of the pick could only tie with it
+    distinct[clusters.offsets[:-1]] = True
+    counts = np.minimum(clusters.sizes // 2 + 4, max(_RIVALS, _ALL_RIVALS // k))
+    rivals, ones = clusters.where(distinct).first(counts), np.ones(k, np.int64)
+    sums = cloud.space.sums(rivals, judges, cloud.reweighted(chances), ones, run)
+    return rivals.smallest(sums, ones).items

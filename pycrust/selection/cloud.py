@@ -13,8 +13,6 @@ from pycrust.selection.problem import Problem, Solution
 from pycrust.selection.run import Run
 from pycrust.selection.space import Coverage, Space
 
-_SCOUTS = 32
-
 
 @dataclass(frozen=True)
 class Cloud:
@@ -49,9 +47,11 @@ class Cloud:
         owners, distances = search.nearest(self.space, picks, self.everyone, 1, run, rough=rough)
         return self.covered(owners[:, 0], distances[:, 0])
 
+    def costs(self, coverage: Coverage) -> Floats:
+        return coverage.distances if self.weights is None else coverage.distances * self.weights
+
     def cost(self, coverage: Coverage) -> float:
-        terms = coverage.distances if self.weights is None else coverage.distances * self.weights
-        return float(terms.sum(dtype=np.float64))
+        return float(self.costs(coverage).sum(dtype=np.float64))
 
     def places(self, picks: Ints) -> Ints:
         """Maps a point to its place among `picks`; other points, and -1, map to -1."""
@@ -59,14 +59,17 @@ class Cloud:
         places[picks] = np.arange(len(picks))
         return places
 
-    def surveyed(self, run: Run) -> Cloud:
-        """With each point's distance to a few random ones, plus the mean of those.
+    def scouts(self, count: int, run: Run) -> Ints:
+        """Up to `count` points, drawn evenly."""
+        return run.random(len(self)).choice(len(self), min(count, len(self)), replace=False)
+
+    def surveyed(self, coverage: Coverage) -> Cloud:
+        """With each point's distance in `coverage`, plus the mean of those, as its remoteness.
 
         Drawing in proportion to that keeps the outliers and small, far clusters that a uniform
         sample would miss, and that can hold most of the cost.
         """
-        scouts = run.random(len(self)).choice(len(self), min(_SCOUTS, len(self)), replace=False)
-        distances = self.assign(scouts, run).distances
+        distances = coverage.distances
         mean = float(distances.mean(dtype=np.float64))
         return replace(self, remoteness=distances / np.float32(mean or 1) + np.float32(1))
 

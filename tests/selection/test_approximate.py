@@ -27,6 +27,20 @@ def test_heavy_tails(k):
     assert excess(np.random.default_rng(0).standard_t(1.5, (8000, 5)), k) < 0.02
 
 
+@pytest.mark.parametrize("k", [100, 200])
+def test_no_outlier_is_lost_among_greater_ones(k):
+    x = reference.blobs(8000, 10)
+    x[:40] += 3000
+    x[40:60] *= np.geomspace(100, 1e5, 20)[:, None]
+    assert excess(x, k, metric="sqeuclidean") < 0.03
+
+
+@pytest.mark.parametrize("k", [200, 400])
+def test_rare_rows_are_found_among_copies(k):
+    x = reference.blobs(200, 16)[np.random.default_rng(0).zipf(1.5, 5000) % 200]
+    assert pycrust.select(x, k, solver="approximate").cost == 0
+
+
 def test_gradients():
     rng = np.random.default_rng(0)
     h, weight = reference.blobs(5000, 12), rng.normal(size=(12, 4)) / 3

@@ -21,6 +21,11 @@ def test_the_approximate_solver_looks_at_few_pairs():
     assert 0 < work["greedy"].pairs < 0.05 * 20_000**2
 
 
+def test_the_approximate_solver_weighs_few_candidates_for_few_picks():
+    work = pycrust.select(reference.blobs(5000, 5), 30, solver="approximate").work
+    assert 0 < work["greedy"].pairs < 0.07 * 5000**2
+
+
 def test_the_stages_show_in_torchs_profiler():
     with torch.profiler.profile() as profile:
         pycrust.select(pycrust.Gradients(X, X[:, :3], LABELS), 9)
