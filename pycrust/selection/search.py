@@ -22,15 +22,12 @@ _SMALL_BASE, _SMALL_ROUGH_BASE = 2048, 512  # up to these, cells save nothing
 
 
 def neighbours(space: Space, count: int, run: Run) -> tuple[Ints, Floats]:
-    """Each point's `count` < n nearest others (n × count), nearest first, and their distances."""
+    """Each point's `count` < n nearest others, nearest first, and the engine's distances."""
     rows = np.arange(len(space))
     if not count:
         return np.empty((len(rows), 0), np.int64), np.empty((len(rows), 0), np.float32)
     run = run.holding(len(rows) * count * 12)
-    points, distances = nearest(space, rows, rows, count, run, skip_self=True)
-    with np.errstate(over="ignore"):
-        distances *= np.float32(space.unit)
-    return points, distances
+    return nearest(space, rows, rows, count, run, skip_self=True)
 
 
 def nearest(

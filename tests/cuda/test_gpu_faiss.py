@@ -31,7 +31,9 @@ def blobs(n=20_000, width=8):
 
 def assert_finds_neighbours(data, metric="euclidean"):
     run = Run.of()
-    points, distances = search.neighbours(as_space(data, metric, "data", run), 10, run)
+    space = as_space(data, metric, "data", run)
+    points, distances = search.neighbours(space, 10, run)
+    distances = distances * space.unit
     rows = data.cpu().double()
     rows = rows / rows.norm(dim=1, keepdim=True) if metric == "cosine" else rows - rows[0]
     true = torch.cdist(rows[:300], rows).fill_diagonal_(torch.inf).numpy()

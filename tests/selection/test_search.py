@@ -20,7 +20,9 @@ def backend(request, monkeypatch):
 def neighbours(x, count, metric):
     """What the search finds for the first 300 rows, and those rows' true distances to all."""
     run = Run.of()
-    points, distances = search.neighbours(as_space(x, metric, "x", run), count, run)
+    space = as_space(x, metric, "x", run)
+    points, distances = search.neighbours(space, count, run)
+    distances = distances * space.unit
     true = reference.distances(x[:300], metric, x)
     np.fill_diagonal(true, np.inf)
     np.testing.assert_allclose(distances[:300], np.take_along_axis(true, points[:300], 1), 1e-5)
