@@ -77,10 +77,12 @@ def test_every_metric(noisy, metric):
 @pytest.mark.parametrize(
     ("scale", "offset"), [(1e-6, 0), (1e6, 0), (1e-25, 0), (1e25, 0), (1, 1e4)]
 )
-def test_scale_and_offset_do_not_matter(noisy, scale, offset):
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean"])
+def test_scale_and_offset_do_not_matter(noisy, scale, offset, metric):
     x, labels, _ = noisy
     moved = x.astype(np.float64) * scale + offset
-    np.testing.assert_allclose(label_trust(moved, labels), label_trust(x, labels), atol=0.01)
+    expected = label_trust(x, labels, metric=metric)
+    np.testing.assert_allclose(label_trust(moved, labels, metric=metric), expected, atol=0.01)
 
 
 def test_threads_never_change_the_result(noisy):
