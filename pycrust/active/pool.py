@@ -9,8 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pycrust.models.arguments import as_tensor
 from pycrust.models.batches import BOOKKEEPING_KEYS, LABEL_KEYS
 from pycrust.models.samples import as_samples
+from pycrust.selection import checks
 from pycrust.selection.arrays import Ints, on_host
 
 _NOT_INPUTS = (*LABEL_KEYS, *BOOKKEEPING_KEYS)
@@ -24,7 +26,8 @@ class Pool:
             pool = pool[0] if np.shape(pool[0]) != np.shape(pool[1]) else torch.stack(list(pool))
         if hasattr(pool, "to_numpy") or _is_nested(pool):  # a data frame, or lists
             pool = on_host(pool, "pool")
-        if isinstance(pool, (Tensor, np.ndarray)):
+        self._array = pool if isinstance(pool, (Tensor, np.ndarray)) else None
+        if self._array is not None:
             if pool.ndim < 2:
                 raise ValueError(f"pool must have a row per sample, got shape {tuple(pool.shape)}")
             pool = (pool, np.zeros(len(pool), np.uint8))
@@ -42,10 +45,19 @@ class Pool:
         return self._count
 
     def read(self, rows: Ints) -> Tensor:
+        if isinstance(self._array, Tensor):
+            return self._array.detach().index_select(
+                0, as_tensor(rows, "rows").to(self._array.device)
+            )
+        if self._array is not None:
+            return as_tensor(self._array[rows], "pool")
         return _inputs(self._samples.fetch(rows.tolist()))
 
     def batches(self, rows: Ints, size: int) -> Iterator[Tensor]:
         """The inputs at `rows`, in order, through a DataLoader's workers if it has any."""
+        size = checks.integer(size, "batch_size", 1)
+        if self._array is not None:
+            return (self.read(rows[at : at + size]) for at in range(0, len(rows), size))
         return map(_inputs, as_samples(self._samples.subset(rows.tolist()), size))
 
 

@@ -25,8 +25,8 @@ _DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropo
 
 
 def entropy(probabilities: Tensor) -> Tensor:
-    terms: Tensor = torch.special.entr(probabilities)
-    return terms.sum(-1)
+    floor = torch.finfo(probabilities.dtype).tiny  # torch's own `entr` is not vectorised
+    return probabilities.clamp(min=floor).log_().mul_(probabilities).sum(-1).neg_()
 
 
 def softmax(logits: Tensor) -> Tensor:

@@ -17,7 +17,10 @@ _VALUES_AT_ONCE = 1 << 20
 
 
 def highest(scores: Tensor, k: int) -> Ints:
-    return scores.cpu().argsort(descending=True, stable=True)[:k].numpy()
+    """The places of the k highest, in order; ties go to the first."""
+    values = -scores.cpu().numpy()
+    best = np.flatnonzero(values <= np.partition(values, k - 1)[k - 1])
+    return best[values[best].argsort(kind="stable")[:k]]
 
 
 def random(survey: Survey, k: int) -> Ints:

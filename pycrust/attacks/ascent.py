@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pycrust.attacks.target import misclassified
+from pycrust.attacks.target import misclassified, refuse_nan
 from pycrust.attacks.walk import Walk
 
 _JITTER_SCALE, _JITTER_NOISE = 10.0, 0.1
@@ -22,7 +22,10 @@ class Pgd(Walk):
         if last:
             return super().look(last)
         logits, self.gradient = self.plan.target.gradient(self.point, self.loss)
-        return misclassified(logits, self.labels)
+        if self.plan.stop_early:
+            return misclassified(logits, self.labels)
+        refuse_nan(logits)
+        return None
 
     def direction(self) -> Tensor:
         return self.gradient.sign_()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -14,7 +15,7 @@ from pycrust.models.borrowing import borrowed
 from pycrust.models.reader import Reader
 from pycrust.selection import checks
 
-# From the logits, the points and their place among all rows, to one value a point.
+# From the logits, the points and their place among all rows, to the terms of each point's loss.
 Loss = Callable[[Tensor, Tensor, slice], Tensor]
 
 
@@ -26,6 +27,13 @@ def log_odds(logits: Tensor, labels: Tensor) -> Tensor:
     """
     own = labels[:, None]
     return logits.scatter(1, own, -torch.inf).logsumexp(1) - logits.gather(1, own)[:, 0]
+
+
+def log_odds_tangent(logits: Tensor, labels: Tensor) -> Tensor:
+    """Linear in the logits, with the gradient of `log_odds`, which autograd is slow to derive."""
+    own = labels[None]
+    shares = logits.detach().T.scatter(0, own, -torch.inf).softmax(0)  # vectorised over samples
+    return logits * shares.scatter_(0, own, -1).T
 
 
 class Target:
@@ -54,7 +62,7 @@ class Target:
 
     def logits(self, points: Tensor) -> Tensor:
         with torch.no_grad():
-            return torch.cat([self._logits(points[rows]) for rows in self.batches(len(points))])
+            return _joined([self._logits(points[rows]) for rows in self.batches(len(points))])
 
     def traced(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """One batch as a leaf of the graph, and its logits."""
@@ -63,12 +71,12 @@ class Target:
 
     def gradient(self, points: Tensor, loss: Loss) -> tuple[Tensor, Tensor]:
         """The logits, and each point's gradient of its own loss."""
-        logits, gradients = [], torch.empty_like(points)
+        logits, gradients = [], []
         for rows in self.batches(len(points)):
             leaf, scores = self.traced(points[rows])
-            gradients[rows] = slope(loss(scores, leaf, rows), leaf)
+            gradients.append(slope(loss(scores, leaf, rows), leaf))
             logits.append(scores.detach())
-        return torch.cat(logits), gradients
+        return _joined(logits), _joined(gradients)
 
     def _logits(self, points: Tensor) -> Tensor:
         logits = self._reader.logits(points.reshape(-1, *self._shape))
@@ -91,9 +99,17 @@ def slope(values: Tensor, leaf: Tensor, *, again: bool = False) -> Tensor:
     return gradient.nan_to_num(0)
 
 
-def misclassified(logits: Tensor, labels: Tensor) -> Tensor:
-    if logits.isnan().any():
+def _joined(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts)
+
+
+def refuse_nan(logits: Tensor) -> None:
+    if math.isnan(logits.amax()):
         raise ValueError("model must give numbers, but its output holds NaN")
+
+
+def misclassified(logits: Tensor, labels: Tensor) -> Tensor:
+    refuse_nan(logits)
     return logits.argmax(1) != labels
 
 

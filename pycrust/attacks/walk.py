@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pycrust.attacks.inputs import Bounds
-from pycrust.attacks.target import Target, log_odds, misclassified
+from pycrust.attacks.target import Target, log_odds_tangent, misclassified
 
 _REACH = 2.5  # the steps add up to this many budgets, so they can cross the ball from any start
 
@@ -70,7 +70,7 @@ class Walk(ABC):
         return self.point
 
     def loss(self, logits: Tensor, points: Tensor, rows: slice) -> Tensor:
-        return log_odds(logits, self.labels[rows])
+        return log_odds_tangent(logits, self.labels[rows])
 
     def project(self, point: Tensor) -> Tensor:
         """Bring `point` inside the budget and the bounds, in place."""

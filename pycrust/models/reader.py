@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import chain
 from typing import TypeVar
 
 import torch
@@ -15,6 +16,7 @@ from pycrust.models.head import Head, Reading, with_two_classes
 T = TypeVar("T")
 
 _CPU_VALUES = 1 << 17  # in a batch on a CPU, where activations should stay in the cache
+_DENSE_VALUES = 1 << 20  # in the widest layer of a network that has only dense ones
 _GPU_VALUES = 1 << 23
 
 
@@ -31,8 +33,7 @@ class Reader:
         self._head = None if head is None else Head(model, head)
         self._gives_probabilities: bool | None = None
         self._channels = Channels(last=example.ndim == 4 and like.is_cpu)
-        values = _CPU_VALUES if like.is_cpu else _GPU_VALUES
-        self.batch_size = min(max(values // example.shape[1:].numel() // 8 * 8, 8), 1024)
+        self.batch_size = _batch_size(model, example, like.is_cpu)
 
     def logits(self, x: Tensor) -> Tensor:
         """(b, C). Probabilities become their logarithms, and a single logit z becomes (0, z)."""
@@ -62,3 +63,14 @@ class Reader:
             whole = (output.sum(1) - 1).abs() < max(1e-5, 4 * kind.eps)
             self._gives_probabilities = bool(whole.all() and (output >= 0).all())
         return (output + kind.tiny).log() if self._gives_probabilities else output
+
+
+def _batch_size(model: nn.Module, example: Tensor, on_cpu: bool) -> int:
+    """Dense layers show how wide their activations are. Others are judged by their input."""
+    width = example.shape[1:].numel()
+    shapes = [weight.shape for weight in model.parameters() if not nn.parameter.is_lazy(weight)]
+    if example.ndim == 2 and example.is_floating_point() and max(map(len, shapes), default=0) == 2:
+        size = (_DENSE_VALUES if on_cpu else _GPU_VALUES) // max(width, *chain(*shapes))
+    else:
+        size = min((_CPU_VALUES if on_cpu else _GPU_VALUES) // width, 1024)
+    return max(size // 8 * 8, 8)
