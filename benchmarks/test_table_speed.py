@@ -4,6 +4,9 @@ pycrust has to find each layout for itself. pandas is told it, and is imported b
 """
 
 import csv
+import subprocess
+import sys
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -96,3 +99,18 @@ def test_join(race, tmp_path, ids):
     runners = {"pycrust": lambda: load(first, {"labels": str(second)}), "pandas": peer}
     (_, samples), (_, (_, y)) = race(runners, rounds=2).values()
     assert np.array_equal(samples.extras["labels"], y)
+
+
+SCRIPT = "import sys, pandas; pandas.read_csv(sys.argv[1]).select_dtypes('number').to_numpy('f4')"
+
+
+@pytest.mark.parametrize("name", ["3,000 rows", "embeddings", "ids and labels"])
+def test_from_the_shell(race, tmp_path, name):
+    """Both start Python and import what they need; pycrust also makes one random pick."""
+    TABLES[name][0]().to_csv(file := tmp_path / "t.csv", index=False)
+    commands = {
+        "pycrust": ["-m", "pycrust", "select", file, "-k", "1", "--method", "random"],
+        "pandas": ["-c", SCRIPT, file],
+    }
+    run = partial(subprocess.run, check=True, capture_output=True)
+    race({who: partial(run, [sys.executable, *line]) for who, line in commands.items()}, rounds=2)

@@ -82,6 +82,7 @@ SAME = {
     "line break in text": with_cell('"two,\nlines"', column=5),
     "line breaks in all text": lines(HEAD, *(row.replace("it's", '"it\n') + '"' for row in ROWS)),
     "double spacing": CLEAN.replace("\n", "\n\n"),
+    "short rows": re.sub(r";it's row \d*[05]", "", CLEAN.replace(",", ";")),
     "inch mark": with_cell('5" long', column=5),
     "nul": with_cell("padded\0", column=5),
     "stray label case": with_cell(" Cat. ", column=4),
