@@ -25,7 +25,7 @@ from pycrust.selection.space import Coverage
 SMALL = 1024  # a group up to this size is solved exactly
 _FEW_PICKS = 128  # up to these, cells save nothing
 _PICKS_PER_CELL = 6
-_PROBES = 4  # cells that each point lists
+_PROBES, _ROUGH_PROBES = 4, 1  # cells that each point lists
 _SCOUTS = 32
 _POINTS_PER_CELL = 32  # in the sample that the cells' centres come from
 _POINTS_PER_PICK, _LEAST_POINTS = 64, 3072  # in the sample that the picks come from
@@ -38,7 +38,7 @@ _CELL_BYTES = 320  # for each point in the cells
 
 
 def medoids(problem: Problem, run: Run, *, rough: bool = False) -> Solution:
-    """If `rough`, the last recentring is left out, and a few points may have a nearer pick."""
+    """If `rough`, cells are random, the last step is left out, and points may have nearer picks."""
     opened, k = Opened(problem, run), problem.k
     cloud, size = opened.cloud, _sample_size(opened.cloud, k, run)
     in_cells = run.holding(size * _CELL_BYTES // 2)
@@ -46,10 +46,10 @@ def medoids(problem: Problem, run: Run, *, rough: bool = False) -> Solution:
     if size < len(cloud):
         surveyed = cloud.surveyed(cloud.assign(cloud.scouts(_SCOUTS, run), run))
         rows, sample = surveyed.sample(size, run)
-        picks = rows[_recentred(sample, *_greedy(sample, k, in_cells), run)]
+        picks = rows[_recentred(sample, *_greedy(sample, k, in_cells, rough), run)]
         coverage = cloud.assign(picks, run, rough=True)
     else:
-        picks, coverage = _greedy(cloud, k, in_cells)
+        picks, coverage = _greedy(cloud, k, in_cells, rough)
     if rough:
         return opened.solution(picks, coverage)
     picks = _recentred(cloud, picks, coverage, run)
@@ -94,10 +94,10 @@ def _sample_size(cloud: Cloud, k: int, run: Run) -> int:
     return size
 
 
-def _greedy(cloud: Cloud, k: int, run: Run) -> tuple[Ints, Coverage]:
+def _greedy(cloud: Cloud, k: int, run: Run, rough: bool) -> tuple[Ints, Coverage]:
     n, cells = len(cloud), min(k // _PICKS_PER_CELL, len(cloud) // 48)
     if k > _FEW_PICKS and cells > _PROBES:
-        return _in_cells(cloud, k, cells, run)
+        return _in_cells(cloud, k, *_cells(cloud, cells, run, rough), run)
     nominees = Nominees(cloud.everyone, cloud.everyone)
     count = int(k * min(max(0.3 * math.sqrt(n / k), 2), 5)) + 24
     if n > _POINTS_PER_NOMINEE * count:
@@ -110,14 +110,20 @@ def _greedy(cloud: Cloud, k: int, run: Run) -> tuple[Ints, Coverage]:
     return nominees.cover(cloud, blocks, k, cloud.coverage(), run)
 
 
-def _in_cells(cloud: Cloud, k: int, cells: int, run: Run) -> tuple[Ints, Coverage]:
-    n = len(cloud)
-    rows, sample = cloud.sample(_POINTS_PER_CELL * cells + 256, run)
-    centres = rows[_greedy(sample, cells, run)[0]]
-    near, distances = search.nearest(cloud.space, centres, cloud.everyone, _PROBES, run)
-    listed, first = cloud.places(centres)[near], Coverage(near[:, 0].copy(), distances[:, 0].copy())
-    del near, distances
+def _cells(cloud: Cloud, count: int, run: Run, rough: bool) -> tuple[Ints, Ints, Coverage]:
+    """The first picks, the places among them of each point's nearest few, and the very nearest."""
+    centres, sample = cloud.sample(count if rough else _POINTS_PER_CELL * count + 256, run)
+    if not rough:
+        centres = centres[_greedy(sample, count, run, rough)[0]]
+    probes = _ROUGH_PROBES if rough else _PROBES
+    near, distances = search.nearest(cloud.space, centres, cloud.everyone, probes, run)
+    return centres, cloud.places(centres)[near], Coverage(near[:, 0].copy(), distances[:, 0].copy())
 
+
+def _in_cells(
+    cloud: Cloud, k: int, centres: Ints, listed: Ints, first: Coverage, run: Run
+) -> tuple[Ints, Coverage]:
+    n, cells = len(cloud), len(centres)
     # A crowded cell, as among duplicates, would bring the square back; and candidates whose lists
     # of samples find no room would be screened again and again.
     most = min(16 * n // cells, max(run.spare // (16 * n), 4 * _PICKS_PER_CELL))
@@ -133,7 +139,6 @@ def _in_cells(cloud: Cloud, k: int, cells: int, run: Run) -> tuple[Ints, Coverag
     thinned = candidates.spread(most)
     listed[nominees.proxies != cloud.everyone] = -1
     blocks = thinned if len(thinned.items) >= k else candidates, Lists.by_key(listed, cells)
-    del listed, homes
     coverage = cloud.covered(first.owners, first.distances)
     rest, coverage = nominees.cover(cloud, blocks, k - cells, coverage, run)
     return np.concatenate([centres, rest]), coverage
@@ -154,6 +159,6 @@ def _recentred(cloud: Cloud, picks: Ints, coverage: Coverage, run: Run) -> Ints:
     distinct = coverage.distances[members] > 0  # a copy of the pick could only tie with it
     distinct[clusters.offsets[:-1]] = True
     counts = np.minimum(clusters.sizes // 2 + 4, max(_RIVALS, _ALL_RIVALS // k))
-    rivals, ones = clusters.where(distinct).first(counts), np.ones(k, np.int64)
-    sums = cloud.space.sums(rivals, judges, cloud.reweighted(chances), ones, run)
-    return rivals.smallest(sums, ones).items
+    rivals = clusters.where(distinct).first(counts)
+    cells = Problem(cloud.space, judges, np.ones(k, np.int64), cloud.reweighted(chances))
+    return exact.most_central(cells, rivals, judges, run)

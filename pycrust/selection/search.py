@@ -17,8 +17,8 @@ from pycrust.selection.space import Space
 # Pairs times (width + 40) that are still searched in full: about half a second on two cores.
 _FULL_WORK = 2.5e11
 _FLAT = 3  # up to this width, cells miss next to nothing, so they take over 200 times as soon
-_PROBES = 12
-_SMALL_BASE, _SMALL_ROUGH_BASE = 2048, 512  # up to these, cells save nothing
+_PROBES, _ROUGH_PROBES = 12, 4  # cells that each point of the base lists
+_SMALL_BASE, _SMALL_ROUGH_BASE = 2048, 1024  # up to these, cells save nothing
 
 
 def neighbours(space: Space, count: int, run: Run) -> tuple[Ints, Floats]:
@@ -42,7 +42,7 @@ def nearest(
 ) -> tuple[Ints, Floats]:
     """For each query, `count` near points of `base`, nearest first, and the engine's distances.
 
-    A `rough` search goes through cells as soon as that saves any time.
+    A `rough` search goes through cells as soon as that saves any time, and misses more.
     """
     allowed = _FULL_WORK / (200 if space.width <= _FLAT else 1)
     full = (
@@ -55,7 +55,8 @@ def nearest(
     elif run.solver == "exact" or full:
         return _in_full(space, base, queries, count, run, skip_self)
     else:
-        points, distances = _in_cells(space, base, queries, count, run, skip_self)
+        probes = _ROUGH_PROBES if rough else _PROBES
+        points, distances = _in_cells(space, base, queries, count, probes, run, skip_self)
     short = np.flatnonzero(points[:, -1] < 0)
     if len(short):
         found = _in_full(space, base, queries[short], count, run, skip_self)
@@ -85,14 +86,14 @@ def _by_faiss(space: Space, base: int, count: int, run: Run, full: bool) -> bool
 
 
 def _in_cells(
-    space: Space, base: Ints, queries: Ints, count: int, run: Run, skip_self: bool
+    space: Space, base: Ints, queries: Ints, count: int, probes: int, run: Run, skip_self: bool
 ) -> tuple[Ints, Floats]:
     """Each point of `base` lists its nearest cells, and a query sees those that list its own."""
-    cells = min(int(math.sqrt(_PROBES * len(base))), len(base) // (2 * count))
+    cells = min(int(math.sqrt(probes * len(base))), len(base) // (2 * count))
     centres = np.sort(run.random(len(base)).choice(base, cells, replace=False))
     cell_of = np.empty(len(space), np.int64)
     cell_of[centres] = np.arange(cells)
-    listed = cell_of[_in_full(space, centres, base, min(_PROBES, cells), run)[0]]
+    listed = cell_of[_in_full(space, centres, base, min(probes, cells), run)[0]]
     homes = listed if queries is base else cell_of[_in_full(space, centres, queries, 1, run)[0]]
     members = Lists.by_key(np.ascontiguousarray(homes[:, 0]), cells)
     # A crowded cell, as among duplicates, keeps the points that rank it highest.

@@ -26,7 +26,7 @@ _METHODS: dict[str, tuple[_Method, _Method]] = {
 def solve(problem: Problem, method: str, run: Run, *, rough: bool = False) -> tuple[Solution, str]:
     """Return the solution and the name of the solver that found it.
 
-    `rough` spares approximate k-medoids its last steps.
+    `rough` makes approximate k-medoids faster and less careful.
     """
     exactly, approximately = _METHODS[method]
     if method == "medoids":

@@ -51,6 +51,10 @@ class TestRelease:
         picks = stream.result()
         assert (stream.seen, picks.rows.tolist()) == (2000, X[picks.indices].tolist())
         assert picks.labels.tolist() == ["ant"] * 3 + ["bee"] * 3
+        stream.add(X, np.array(["ant", "bee"])[Y])
+        picks = stream.result()
+        assert picks.rows.tolist() == X[picks.indices % 2000].tolist()
+        assert picks.weights.tolist() == pytest.approx([4000 / 6] * 6, rel=0.6)
 
     def test_replay_buffer(self, folder):
         buffer = pycrust.ReplayBuffer.load(folder / "replay.safetensors")

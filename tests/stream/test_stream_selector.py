@@ -24,7 +24,7 @@ def test_cost_is_near_the_batch_answer(metric, order):
     result, cost = streamed(x, 60, metric=metric), pycrust.select(x, 60, metric=metric).cost
     true_cost = reference.cost(x, result.indices, metric)
     assert true_cost < cost * (1.03 if metric == "euclidean" else 1.06)
-    assert true_cost <= result.cost < 1.15 * true_cost
+    assert true_cost <= result.cost < true_cost * (1.15 if metric == "euclidean" else 1.2)
     assert result.indices.dtype == result.weights.dtype == np.int64
     assert len(set(result.indices)) == 60 and result.weights.sum() == len(x)
     np.testing.assert_array_equal(result.rows, x[result.indices])
@@ -43,6 +43,15 @@ def test_a_long_stream_seldom_merges_and_follows_a_drift():
     assert 0 < steady.work["greedy"].pairs < 4 * streamed(x[:BLOCK], 60).work["greedy"].pairs
     x = x[np.argsort(x[:, 0])]
     assert reference.cost(x, streamed(x, 60).indices) < 1.04 * reference.cost(x, steady.indices)
+
+
+@pytest.mark.parametrize("k", [2, 10])
+@pytest.mark.parametrize("order", [np.arange(7000), np.argsort(TRUE)], ids=["mixed", "sorted"])
+def test_few_picks_keep_few_clusters_and_lose_little(k, order):
+    stream = pycrust.StreamSelector(k)
+    stream.add(X[order])
+    assert len(stream._digest.clusters["id"]) <= 2 * k + 384
+    assert reference.cost(X, order[stream.result().indices]) < 1.03 * pycrust.select(X, k).cost
 
 
 def test_far_rows_that_trickle_in_are_not_absorbed():

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pycrust.selection import exact
 from pycrust.selection.api import select
-from pycrust.selection.arrays import Bools, Doubles, Ints, as_rows
+from pycrust.selection.arrays import Bools, Doubles, Floats, Ints, as_rows
 from pycrust.selection.lists import Lists
 from pycrust.selection.problem import Problem
 from pycrust.selection.result import Selection
@@ -57,7 +58,7 @@ def from_rows(rows: Table, plan: Plan, run: Run) -> StreamSelection:
 
 
 def from_clusters(clusters: Table, plan: Plan, run: Run) -> StreamSelection:
-    """Greedy k-medoids, with the delegates as candidates and the centres as samples."""
+    """Greedy k-medoids, with the delegates as candidates and the centres as samples; recentred."""
     n, weights = len(clusters["id"]), clusters["weight"]
     sample_weights(weights, n)  # refuses a stream of zeros
     names, groups, sizes = grouped(clusters, plan.by_class)
@@ -74,24 +75,47 @@ def from_clusters(clusters: Table, plan: Plan, run: Run) -> StreamSelection:
     space = Space(as_rows(points, "centres", run), metric)
     # A doubted delegate may speak for many right labels, so its cluster still draws picks.
     pull = weights * trust
+    masses = scaled(np.r_[np.zeros(n), pull])
     if candidates.sizes.astype(np.float64) @ candidates.sizes <= _MOST_PAIRS:
         samples = Lists.by_key(np.r_[np.where(eligible, groups, -1), groups], len(budgets))
-        masses = scaled(np.r_[np.zeros(n), pull])
         picks = space.cover(candidates, samples, budgets, masses, Coverage.empty(2 * n), run)
     else:
         delegates = Problem(space.take(np.arange(n)), candidates, budgets, scaled(pull))
         picks = solve(delegates, "medoids", run)[0].picks
 
-    centres = candidates.through(np.arange(n, 2 * n))
-    nearest, found = space.nearest(Lists.sized(budgets, picks), centres, 1, run)
-    rows, owners = candidates.items, np.full(n, -1)
-    owners[rows], owners[picks] = nearest[:, 0], picks
+    members = Lists.by_key(groups, len(budgets))
+    homes = Lists.by_key(_assigned(space, picks, budgets, members, run)[0], len(picks))
+    # Wrong labels lie on the fringe, so at the centre of a pick's clusters less trust will do.
+    picks = _recentred(space, homes, eligible | (trust > 0.5), masses, run)
+
+    owners, apart = _assigned(space, picks, budgets, members, run)
+    rows = members.items
     counted = (weights * trusted)[rows]
-    stands_for = np.bincount(owners[rows], counted, n)[picks].astype(weights.dtype)
-    apart = found[:, 0].astype(np.float64) * space.unit
+    stands_for = np.bincount(owners[rows], counted, len(picks)).astype(weights.dtype)
     distances = _mean_distances(apart, clusters["spread"][rows], plan.metric)
     cost = float(counted @ distances / (counted.sum() or 1))
     return _selection(clusters, picks, stands_for, cost, plan, "approximate", run.ledger.stages)
+
+
+def _recentred(space: Space, homes: Lists, allowed: Bools, masses: Floats | None, run: Run) -> Ints:
+    """For each list of clusters, the allowed delegate that is nearest to their centres."""
+    centres = Lists(homes.offsets, homes.items + len(space) // 2)
+    problem = Problem(space, centres, np.ones_like(homes.sizes), masses)
+    return exact.most_central(problem, homes.where(allowed[homes.items]), centres, run)
+
+
+def _assigned(
+    space: Space, picks: Ints, budgets: Ints, members: Lists, run: Run
+) -> tuple[Ints, Doubles]:
+    """Each cluster's pick, by its place or -1; and for the `members`, how far off that is."""
+    n = len(space) // 2
+    centres = Lists(members.offsets, members.items + n)
+    nearest, found = space.nearest(Lists.sized(budgets, picks), centres, 1, run)
+    homes = np.full(n, -1)
+    homes[picks] = np.arange(len(picks))
+    homes[members.items] = homes[nearest[:, 0]]
+    homes[picks] = np.arange(len(picks))  # even where another pick is nearer to its centre
+    return homes, found[:, 0].astype(np.float64) * space.unit
 
 
 def _judged(clusters: Table, budgets: Ints, plan: Plan, run: Run) -> tuple[Doubles, Bools]:
@@ -99,7 +123,10 @@ def _judged(clusters: Table, budgets: Ints, plan: Plan, run: Run) -> tuple[Doubl
     if plan.method != "robust":
         return np.ones(len(clusters["id"])), np.ones(len(clusters["id"]), bool)
     space = as_space(clusters["point"], plan.metric, "x", run)
-    codes, wanted = grouped(clusters, True)[1], budgets if plan.by_class else None
+    codes = grouped(clusters, True)[1]
+    # The verdict is stricter the larger the share picked, which is that of all rows seen.
+    share = len(codes) / clusters["count"].sum()
+    wanted = np.ceil(budgets * share).astype(np.int64) if plan.by_class else None
     with run.ledger.stage("vote"):
         verdict = assess(space, codes, wanted, metric=plan.metric, embedding=None, run=run)
     return verdict.trust, verdict.trusted

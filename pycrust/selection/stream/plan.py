@@ -12,7 +12,7 @@ from pycrust.selection import classes
 from pycrust.selection.arrays import Ints
 from pycrust.selection.summary import Table
 
-_FEWEST_PICKS = 192  # a smaller k keeps as much as this one
+_FEWEST_PICKS = 192  # a smaller k has the block and the voters of this one
 _CLUSTERS_A_PICK = {"medoids": 4, "robust": 6}  # wrong labels take up clusters too
 _CLUSTERS_A_CLASS = 8  # at least, so that a rare class has some right labels to offer
 _VOTERS_A_PICK = {"medoids": 0, "robust": 12}
@@ -36,13 +36,18 @@ class Plan:
         return _VOTERS_A_PICK[self.method] * self._picks
 
     @property
+    def _count(self) -> int:
+        return sum(self.k.values()) if isinstance(self.k, dict) else self.k
+
+    @property
     def _picks(self) -> int:
-        return max(sum(self.k.values()) if isinstance(self.k, dict) else self.k, _FEWEST_PICKS)
+        return max(self._count, _FEWEST_PICKS)
 
     def quotas(self, names: NDArray[Any] | None, sizes: Ints) -> Ints:
         """How many clusters each group may keep, given the rows that it has had."""
         wanted = self._wanted(names) if isinstance(self.k, dict) else sizes
-        total = _CLUSTERS_A_PICK[self.method] * self._picks
+        # Few picks need more clusters each, to be placed as well as many.
+        total = _CLUSTERS_A_PICK[self.method] * (self._count + self._picks) // 2
         shares = np.ceil(wanted / max(wanted.sum(), 1) * total).astype(np.int64)
         return np.asarray(np.maximum(shares, _CLUSTERS_A_CLASS))
 
