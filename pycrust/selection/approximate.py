@@ -128,7 +128,7 @@ def _in_cells(
     # of samples find no room would be screened again and again.
     most = min(16 * n // cells, max(run.spare // (16 * n), 4 * _PICKS_PER_CELL))
     nominees = Nominees(cloud.everyone, cloud.everyone)
-    count = int(k * min(1.2 * math.sqrt(n / k), 10))
+    count = int(k * min(1.2 * math.sqrt(n / k), 9))
     if n > _POINTS_PER_NOMINEE * count or np.bincount(listed[:, 0]).max() > most:
         count = max(min(count, most * cells), 2 * k)
         nominees = nominate(cloud, centres, first, count, 2 * _PART, run)

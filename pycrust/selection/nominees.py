@@ -50,6 +50,8 @@ def nominate(
     chosen = np.zeros(n, bool)
     chosen[rows] = chosen[centres] = True
     chosen[_outliers(cloud.costs(coverage), count // 2)] = True
+    # A part sees little of the gain of a hub, which is near to very many, and so to its centre.
+    chosen[parts.smallest(cells.distances[parts.items].astype(float), budgets // 5).items] = True
     copies = (coverage.distances == 0) & (coverage.owners >= 0) & ~chosen
     return Nominees(chosen.nonzero()[0], np.where(copies, coverage.owners, cloud.everyone))
 

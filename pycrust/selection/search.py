@@ -18,7 +18,8 @@ from pycrust.selection.space import Space
 _FULL_WORK = 2.5e11
 _FLAT = 3  # up to this width, cells miss next to nothing, so they take over 200 times as soon
 _PROBES, _ROUGH_PROBES = 12, 4  # cells that each point of the base lists
-_SMALL_BASE, _SMALL_ROUGH_BASE = 2048, 1024  # up to these, cells save nothing
+_SMALL_BASE, _SMALL_ROUGH_BASE = 2048, 512  # up to these, cells save nothing
+_FEW_PAIRS = 2e6  # nor do they here, even in a rough search
 
 
 def neighbours(space: Space, count: int, run: Run) -> tuple[Ints, Floats]:
@@ -44,11 +45,11 @@ def nearest(
 
     A `rough` search goes through cells as soon as that saves any time, and misses more.
     """
-    allowed = _FULL_WORK / (200 if space.width <= _FLAT else 1)
+    allowed = _FULL_WORK / (space.width + 40) / (200 if space.width <= _FLAT else 1)
     full = (
         space.metric == "precomputed"
         or len(base) <= max(_SMALL_ROUGH_BASE if rough else _SMALL_BASE, 16 * count)
-        or (not rough and len(base) * len(queries) * (space.width + 40) <= allowed)
+        or len(base) * len(queries) <= (_FEW_PAIRS if rough else allowed)
     )
     if run.solver != "exact" and _by_faiss(space, len(base), count, run, full):
         points, distances = faiss_search.nearest(space, base, queries, count, run, skip_self, full)
@@ -66,7 +67,7 @@ def nearest(
 
 def within_groups(space: Space, bases: Lists, queries: Lists, run: Run) -> tuple[Ints, Floats]:
     """For each of queries.items, a rough search's point of its group's base, and the distance."""
-    large = (bases.sizes > _SMALL_ROUGH_BASE) & (queries.sizes > 0)
+    large = (bases.sizes > _SMALL_ROUGH_BASE) & (bases.sizes * queries.sizes > _FEW_PAIRS)
     points, distances = space.nearest(bases.first(bases.sizes * ~large), queries, 1, run)
     for group in np.flatnonzero(large):
         places = slice(*queries.offsets[group : group + 2])

@@ -41,6 +41,12 @@ def test_rare_rows_are_found_among_copies(k):
     assert pycrust.select(x, k, solver="approximate").cost == 0
 
 
+def test_hubs_are_found():
+    x = np.random.default_rng(0).standard_normal((6000, 128), np.float32)
+    x[::50] *= 0.2  # each is nearer to most rows than any other row is
+    assert excess(x, 150) < 0.003
+
+
 def test_gradients():
     rng = np.random.default_rng(0)
     h, weight = reference.blobs(5000, 12), rng.normal(size=(12, 4)) / 3
