@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _Ints: TypeAlias = NDArray[np.int64]
+_Codes: TypeAlias = NDArray[np.int32]
 _Floats: TypeAlias = NDArray[np.float32]
 _Doubles: TypeAlias = NDArray[np.float64]
 _Lists: TypeAlias = tuple[_Ints, _Ints]
@@ -141,3 +142,6 @@ def pool(
 ) -> tuple[_Floats, _Doubles, _Ints]: ...
 def gain(magnitude: float, /) -> float: ...
 def apportion(k: int, sizes: _Ints, /) -> _Ints: ...
+def split_rows(
+    data: bytes, separator: str, decimal: str, roles: bytes, /
+) -> tuple[_Floats, list[str], _Codes, _Codes, _Codes, int, int] | None: ...

@@ -10,6 +10,7 @@
 #include "pycrust/engine.h"
 #include "pycrust/host.h"
 #include "pycrust/vote.h"
+#include "text/rows.h"
 
 namespace py = pybind11;
 using namespace pycrust;
@@ -342,6 +343,16 @@ void bind_vote(py::module_& m) {
       });
 }
 
+py::object split_rows(const py::bytes& data, char separator, char decimal, const py::bytes& roles) {
+  const std::string_view block = data;
+  const text::Form form{separator, decimal, roles};
+  auto rows = released(0, py::none(), [&](const Limits&) { return text::split_rows(block, form); });
+  if (!rows) return py::none();
+  return py::make_tuple(adopt(std::move(rows->numbers)), rows->words, adopt(std::move(rows->texts)),
+                        adopt(std::move(rows->odd)), adopt(std::move(rows->lines)), rows->height,
+                        rows->last);
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_core, m) {
@@ -358,6 +369,7 @@ PYBIND11_MODULE(_core, m) {
   bind_engine(m);
   bind_host(m);
   bind_vote(m);
+  m.def("split_rows", &split_rows);
 #if defined(PYCRUST_WITH_CUDA)
   bind_cuda(m);
   m.attr("with_cuda") = true;

@@ -56,11 +56,6 @@ def is_number(cell: str) -> bool:
     return number(cell, ".") is not None or number(cell, ",") is not None
 
 
-def is_spelled(cell: str, decimal: str) -> bool:
-    """Whether the cell is a number with more to it than digits, as True and 1,000.5 are."""
-    return bool(cell.strip(" +-0123456789eE" + decimal)) and number(cell, decimal) is not None
-
-
 def is_quantity(cell: str) -> bool:
     """Whether the cell is a number, or one in disguise such as "12 cm", "$5" or "(3.1)"."""
     if _PLAIN.fullmatch(cell):

@@ -1,7 +1,7 @@
 """Read the rows of a text table as float32, a few megabytes at a time.
 
-Arrow, if it is installed, takes each block of plain rows, on several threads. The csv module splits
-the others, whose unusual cells are then read one by one, which also words the errors.
+Blocks of plain rows are split natively, on several threads. The csv module splits the others.
+Unusual cells are read one by one, which also words the errors.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import io
 import math
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -98,18 +98,8 @@ class _Parser:
 
     def _plain_reader(self) -> PlainReader:
         decimal = "." if self.points_are_decimal else self.decimal
-        rows = [row for _, row in self.layout.sample[: 1 + _CLUES // 10 // self.layout.width]]
-        spelled = [
-            column
-            for column in self.features
-            if any(cells.is_spelled(row[column], decimal or ".") for row in rows)
-        ]
-        number, fill = partial(self._parse_cell, 0, 0), self.reading.fill_missing
-        ids = [c for c in self.texts if len(set(values := self.layout.values(c))) == len(values)]
-        texts = [column for column in self.texts if column not in ids]
-        return PlainReader(
-            self.layout, self.features, texts, ids, self.empty, spelled, number, decimal, fill
-        )
+        numbers = partial(self._parse_cells, where=lambda _: (0, 0))
+        return PlainReader(self.layout, self.features, [*self.texts], self.empty, decimal, numbers)
 
     def _parse_block(self, text: str, more: Iterable[str], before: int) -> Block:
         """The rows that start in `text`. The last of them may go on into `more` lines."""
@@ -140,12 +130,20 @@ class _Parser:
                     )
 
     def _parse_rows(self, records: list[Record]) -> Array:
-        """The features, flat. Only the cells that `float` cannot vouch for are read one by one."""
-        typed = list(chain.from_iterable(compress(row, self.wanted) for _, row in records))
+        """The features, flat."""
+
+        def where(place: int) -> tuple[int, int]:
+            row, column = divmod(place, len(self.features))
+            return records[row][0], self.features[column]
+
+        typed = chain.from_iterable(compress(row, self.wanted) for _, row in records)
+        return self._parse_cells(list(typed), where)
+
+    def _parse_cells(self, typed: list[str], where: Callable[[int], tuple[int, int]]) -> Array:
+        """Only the cells that `float` cannot vouch for are read one by one."""
         values = _floats(typed, self.decimal == ",", self.points_are_decimal)
         for place in np.flatnonzero(~(abs(values) <= _LARGEST)).tolist():
-            row, column = divmod(place, len(self.features))
-            values[place] = self._parse_cell(records[row][0], self.features[column], typed[place])
+            values[place] = self._parse_cell(*where(place), typed[place])
         return values.astype(np.float32)
 
     def _parse_cell(self, line: int, column: int, cell: str) -> float:

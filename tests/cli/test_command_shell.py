@@ -99,7 +99,7 @@ def test_a_run_imports_only_the_readers_that_it_needs(blobs, line, needed):
     command = [sys.executable, "-X", "importtime", "-m", "pycrust", *line.split(), "-q"]
     log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     imported = {entry.rpartition("| ")[2].strip() for entry in log.splitlines()}
-    heavy = {"torch", "faiss", "scipy", "pandas", "pyarrow", "PIL", "tqdm", "safetensors"}
+    heavy = {"torch", "faiss", "scipy", "pandas", "PIL", "tqdm", "safetensors"}
     heavy |= {"concurrent", "gzip", "logging"}
     heavy |= {f"pycrust.data.{name}" for name in ("layout", "folders", "embedding", "datasets")}
     assert sorted(imported & heavy) == needed

@@ -3,7 +3,6 @@
 import csv
 import gzip
 import re
-import sys
 
 import numpy as np
 import pytest
@@ -22,17 +21,14 @@ CLEAN = "\n".join([HEAD, *ROWS]) + "\n"
 BARE = [f"{a:.2f},{b:.2f},{c:.1f}" for a, b, c in X]
 
 
-def use_arrow(monkeypatch):
-    """On tables of any size."""
-    pytest.importorskip("pyarrow")
-    monkeypatch.setattr(plain, "_FEWEST_CHARACTERS", 0)
-    monkeypatch.setattr(plain, "_FEWEST_ROWS", 2)
+def use_csv_module(monkeypatch):
+    monkeypatch.setattr(plain.PlainReader, "__call__", lambda self, text: None)
 
 
-@pytest.fixture(params=["csv", "arrow"])
+@pytest.fixture(params=["csv", "native"])
 def read(request, monkeypatch, tmp_path):
-    if request.param == "arrow":
-        use_arrow(monkeypatch)
+    if request.param == "csv":
+        use_csv_module(monkeypatch)
 
     def read(text, sources=None, name="t.csv", **options):
         path = tmp_path / name
@@ -271,27 +267,43 @@ def test_whatever_the_csv_module_writes_is_read_back(
         "double spacing",
     ],
 )
-def test_usual_tables_are_left_to_arrow(tmp_path, monkeypatch, form):
-    use_arrow(monkeypatch)
+def test_usual_tables_are_split_natively(tmp_path, monkeypatch, form):
     monkeypatch.setattr(table._Parser, "_parse_block", None)
     (tmp_path / "t.csv").write_bytes(SAME[form].encode())
     np.testing.assert_allclose(load(tmp_path / "t.csv").features, X, rtol=1e-6)
 
 
-def test_a_large_table_reads_the_same_without_arrow(tmp_path, monkeypatch):
-    values = np.random.default_rng(3).normal(size=(5000, 4))
-    rows = [f"s{i},{','.join(map(repr, row))},{Y[i % 2]}" for i, row in enumerate(values.tolist())]
-    (tmp_path / "t.csv").write_text(lines("id,a,b,c,d,label", *rows[:99], "", *rows[99:]))
-    installed = load(tmp_path / "t.csv", {"labels": "label"})
-    monkeypatch.setitem(sys.modules, "pyarrow", None)
-    for samples in (installed, load(tmp_path / "t.csv", {"labels": "label"})):
-        np.testing.assert_array_equal(samples.features, values.astype(np.float32))
-        assert samples.names == [f"s{i}" for i in range(5000)]
-        assert samples.extras["labels"].tolist() == ["cat", "dog"] * 2500
-        assert samples.lines.tolist() == [*range(2, 101), *range(102, 5003)]
+@pytest.mark.parametrize("spelling", ["{!r}", "{:.18e}", "{:.3f}", "{:+.9G}", "{:.45f}"])
+def test_numbers_round_as_python_rounds_them(tmp_path, spelling):
+    """Of every size, and half way between two floats or next to that."""
+    rng = np.random.default_rng(3)
+    floats = np.float32(rng.normal(size=3000) * 10.0 ** rng.integers(-46, 38, 3000))
+    halves = (floats.astype(float) + np.nextafter(floats, 0)) / 2
+    values = np.c_[floats, halves, np.nextafter(halves, 0), np.nextafter(halves, np.inf)]
+    typed = [list(map(spelling.format, row)) for row in values.tolist()]
+    (tmp_path / "t.csv").write_text(lines("a,b,c,d", *map(",".join, typed)))
+    expected = np.float32([list(map(float, row)) for row in typed])
+    assert load(tmp_path / "t.csv").features.tobytes() == expected.tobytes()
 
 
-SLIPS = ['"', '""', ' "', " ", "\t", "\n", "\n\n", ",", ".", "\0", "e99", "NA", "\n# note\n"]
+SLIPS = [
+    '"',
+    '""',
+    ' "',
+    " ",
+    "\t",
+    "\n",
+    "\n\n",
+    ",",
+    ".",
+    "\0",
+    "e99",
+    "NA",
+    "\n# note\n",
+    "\xa0",
+    '\n""\n',
+    "\n#",
+]
 
 
 @settings(max_examples=200, deadline=None, derandomize=True)
@@ -301,7 +313,7 @@ SLIPS = ['"', '""', ' "', " ", "\t", "\n", "\n\n", ",", ".", "\0", "e99", "NA", 
     block=st.sampled_from([150, 1 << 21]),
     fill=st.booleans(),
 )
-def test_arrow_and_the_csv_module_agree(tmp_path_factory, text, slips, block, fill):
+def test_the_native_reader_and_the_csv_module_agree(tmp_path_factory, text, slips, block, fill):
     for share, slip in slips:
         text = text[: int(share * len(text))] + slip + text[int(share * len(text)) :]
     path = tmp_path_factory.mktemp("table") / "t.csv"
@@ -310,12 +322,13 @@ def test_arrow_and_the_csv_module_agree(tmp_path_factory, text, slips, block, fi
     def outcome():
         try:
             samples = load(path, reading=Reading(fill_missing=fill, threads=2))
-        except ValueError:
-            return "refused"
+        except ValueError as error:
+            return str(error)
         return samples.features.tolist(), samples.names, samples.lines.tolist()
 
-    expected = outcome()
     with pytest.MonkeyPatch.context() as monkeypatch:
-        use_arrow(monkeypatch)
+        use_csv_module(monkeypatch)
+        expected = outcome()
+    with pytest.MonkeyPatch.context() as monkeypatch:
         monkeypatch.setattr(table, "_BLOCK_BYTES", block)
         assert outcome() == expected
