@@ -21,12 +21,14 @@ add_library(pycrust STATIC
   common/ranking.cpp
   common/swap.cpp
   cpu/central.cpp
+  cpu/coarse.cpp
   cpu/engine.cpp
   cpu/geometry.cpp
   cpu/greedy.cpp
-  cpu/search.cpp
+  cpu/nearest.cpp
   cpu/table.cpp
-  cpu/team.cpp)
+  cpu/team.cpp
+  cpu/within.cpp)
 add_library(pycrust::pycrust ALIAS pycrust)
 target_include_directories(pycrust PRIVATE .
   PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)

@@ -4,10 +4,21 @@
 #include <numeric>
 #include <unordered_map>
 
+#include "cpu/coarse.h"
 #include "cpu/operations.h"
 
 namespace pycrust::cpu {
 namespace {
+
+constexpr double kRounding = 1 - 1e-5;  // covers the float sums in the kernels
+
+std::vector<int64_t> ascending(const double* values, int64_t count) {
+  std::vector<int64_t> order(count);
+  std::iota(order.begin(), order.end(), 0);
+  std::sort(order.begin(), order.end(),
+            [&](int64_t a, int64_t b) { return values[a] < values[b]; });
+  return order;
+}
 
 // Exact sums for rows of a table. Equal points share one, so duplicates cost nothing.
 class ExactSums {
@@ -55,11 +66,66 @@ void settle(const Table& table, const float* weights, int64_t rank, double* sums
   }
 }
 
+// Each column's weighted sum over the rows, which are packed only a strip at a time.
+std::vector<double> column_sums(const Table& table, const float* weights, Team team) {
+  const int64_t height = table.geometry.strip_height();
+  struct Worker {
+    Table::Strip strip;
+    Buffer<float> tile;
+    std::vector<double> sums;
+  };
+  std::vector<Worker> workers(team.size());
+  for (Worker& worker : workers) worker.sums.resize(table.width);
+  team.each_piece(table.rows.size, height, [&](int64_t top, int64_t count, int worker) {
+    auto& [strip, buffer, sums] = workers[worker];
+    float *tile = buffer.room(height * Table::kTileColumns), row_weights[Geometry::kTallestStrip];
+    for (int64_t r = 0; r < count; ++r) row_weights[r] = weights ? weights[table.rows[top + r]] : 1;
+    strip.load(table, top, count);
+    for (int64_t left = 0; left < table.width; left += Table::kTileColumns) {
+      const int64_t size = std::min(Table::kTileColumns, table.width - left);
+      strip.read(left, size, tile, size);
+      table.geometry.kernels.add_sums(tile, size, count, size, row_weights, nullptr, nullptr,
+                                      &sums[left]);
+    }
+  });
+  std::vector<double> sums(table.columns.size);
+  for (const Worker& worker : workers) {
+    for (int64_t c = 0; c < table.columns.size; ++c) sums[c] += worker.sums[c];
+  }
+  return sums;
+}
+
+// Lower bounds on the sums of `table`, made estimates wherever they could be among the `rank`
+// smallest.
+std::vector<double> screened_sums(Table& table, const Geometry& precise, const float* weights,
+                                  int64_t rank, Team team) {
+  std::vector<double> sums = table.sweep(weights, false, team);
+  const std::vector<int64_t> order = ascending(sums.data(), table.rows.size);
+  // The gap between one bound and its sum suggests how many will be needed.
+  const double bound = sums[order[rank - 1]];
+  double bar =
+      bound + 1.25 * std::max(ExactSums(table, weights, team)(order[rank - 1]) - bound, 0.0);
+  std::vector<double> found;
+  for (std::vector<int64_t> points;; points.clear()) {
+    const int64_t first = found.size();
+    for (int64_t i = first; i < rank || (i < table.rows.size && sums[order[i]] * kRounding <= bar);
+         ++i) {
+      points.push_back(table.rows[order[i]]);
+    }
+    if (points.empty()) return sums;
+    const Table some(precise, table.columns, {points.data(), static_cast<int64_t>(points.size())},
+                     team);
+    for (const double sum : column_sums(some, weights, team))
+      found.push_back(sums[order[found.size()]] = sum);
+    std::nth_element(found.begin(), found.begin() + rank - 1, found.end());
+    bar = found[rank - 1];
+  }
+}
+
 }  // namespace
 
 int64_t most_central(const Table& table, const std::vector<double>& bounds, const float* weights,
                      Team team) {
-  constexpr double kRounding = 1 - 1e-5;
   ExactSums exact(table, weights, team);
   int64_t best = std::min_element(bounds.begin(), bounds.end()) - bounds.begin();
   double least = exact(best);
@@ -86,8 +152,13 @@ void sums(const Geometry& geometry, const Blocks& blocks, const float* weights,
                   Table::bytes(geometry, columns) + rows * 24 + columns * (8 + 8 * team.size())};
   };
   schedule(team, blocks.count(), memory, demand, [&](int64_t b, Team own, int64_t) {
-    Table table(geometry, blocks.candidates[b], blocks.samples[b], own);
-    const std::vector<double> estimates = table.sweep(weights, false, own);
+    const Span rows = blocks.candidates[b], columns = blocks.samples[b];
+    const bool few = ranks[b] && 5 * ranks[b] <= rows.size;
+    const auto coarse = few ? coarse_for_sums(geometry, rows, columns) : std::nullopt;
+    Table table(coarse ? *coarse : geometry, rows, columns, own);
+    const std::vector<double> estimates =
+        coarse ? screened_sums(table, geometry, weights, ranks[b], own)
+               : table.sweep(weights, false, own);
     double* block_sums = out + blocks.candidates.offsets[b];
     std::copy(estimates.begin(), estimates.end(), block_sums);
     settle(table, weights, ranks[b], block_sums, own);

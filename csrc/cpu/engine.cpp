@@ -11,8 +11,6 @@ namespace cpu {
 extern const Kernels kernels_baseline, kernels_avx2, kernels_avx512, kernels_avx512vnni,
     kernels_neon;
 
-namespace {
-
 std::vector<std::pair<std::string, const Kernels*>> runnable() {
   std::vector<std::pair<std::string, const Kernels*>> sets;
 #if defined(__x86_64__)
@@ -31,6 +29,8 @@ std::vector<std::pair<std::string, const Kernels*>> runnable() {
   sets.emplace_back("baseline", &kernels_baseline);
   return sets;
 }
+
+namespace {
 
 class CpuEngine final : public Engine {
  public:
@@ -78,31 +78,35 @@ class CpuEngine final : public Engine {
   }
 
   void cover(const Space& space, const Cover& problem, const Limits& limits) override {
-    with_team(space, false, limits, [&](const Geometry& geometry, Team team, int64_t memory) {
-      cpu::cover(geometry, problem, team, memory);
-    });
+    with_team(space, Grain::shorts, limits,
+              [&](const Geometry& geometry, Team team, int64_t memory) {
+                cpu::cover(geometry, problem, team, memory);
+              });
   }
 
   void sums(const Space& space, const Blocks& blocks, const float* weights, const int64_t* ranks,
             double* out, const Limits& limits) override {
-    with_team(space, true, limits, [&](const Geometry& geometry, Team team, int64_t memory) {
-      cpu::sums(geometry, blocks, weights, ranks, out, team, memory);
-    });
+    with_team(space, Grain::floats, limits,
+              [&](const Geometry& geometry, Team team, int64_t memory) {
+                cpu::sums(geometry, blocks, weights, ranks, out, team, memory);
+              });
   }
 
   void nearest(const Space& space, const Blocks& blocks, int64_t count, bool skip_self,
                int64_t* points, float* distances, const Limits& limits) override {
-    with_team(space, false, limits, [&](const Geometry& geometry, Team team, int64_t memory) {
-      cpu::nearest(geometry, blocks, count, skip_self, points, distances, team, memory);
-    });
+    with_team(space, Grain::shorts, limits,
+              [&](const Geometry& geometry, Team team, int64_t memory) {
+                cpu::nearest(geometry, blocks, count, skip_self, points, distances, team, memory);
+              });
   }
 
   Pairs within(const Space& space, const Blocks& blocks, const float* radii,
                const Limits& limits) override {
     Pairs pairs;
-    with_team(space, true, limits, [&](const Geometry& geometry, Team team, int64_t memory) {
-      pairs = cpu::within(geometry, blocks, radii, team, memory);
-    });
+    with_team(space, Grain::floats, limits,
+              [&](const Geometry& geometry, Team team, int64_t memory) {
+                pairs = cpu::within(geometry, blocks, radii, team, memory);
+              });
     return pairs;
   }
 
@@ -112,8 +116,8 @@ class CpuEngine final : public Engine {
   // Threads need scratch space of their own. Fewer are used where that is short, so that whether
   // a call fits does not depend on the machine.
   template <class Run>
-  void with_team(const Space& space, bool precise, const Limits& limits, Run run) const {
-    const Geometry geometry(space, kernels_, precise);
+  void with_team(const Space& space, Grain grain, const Limits& limits, Run run) const {
+    const Geometry geometry(space, kernels_, grain);
     const int64_t each = geometry.worker_bytes();
     for (int64_t size = std::clamp<int64_t>(limits.memory / 4 / each, 1, threads_);; size /= 2) {
       try {

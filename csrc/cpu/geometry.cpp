@@ -9,25 +9,29 @@
 namespace pycrust::cpu {
 namespace {
 
-// Room for one embedded point, on the stack unless it is very long.
-class PointScratch {
+// Room for a few points, on the stack unless they are very long.
+template <class T>
+class Scratch {
  public:
-  explicit PointScratch(int64_t room) : data(room <= kSmall ? small_ : large_.room(room)) {}
+  explicit Scratch(int64_t room) : data(room <= kSmall ? small_ : large_.room(room)) {}
 
  private:
-  static constexpr int64_t kSmall = 2304;
-  alignas(64) double small_[kSmall];
-  Buffer<double> large_;
+  static constexpr int64_t kSmall = 18'432 / sizeof(T);
+  alignas(64) T small_[kSmall];
+  Buffer<T> large_;
 
  public:
-  double* const data;
+  T* const data;
 };
 
 }  // namespace
 
-Geometry::Geometry(const Space& space, const Kernels& kernels, bool precise)
-    : space(space), kernels(kernels), layout() {
-  layout.precise = precise;
+Geometry::Geometry(const Space& space, const Kernels& kernels, Grain grain)
+    : space(space),
+      kernels(kernels),
+      packing(grain == Grain::bytes ? kernels.coarse : kernels.fine),
+      layout() {
+  layout.grain = grain;
   layout.root = space.metric == Metric::euclidean;
   if (precomputed()) return;
   const bool zero_axis = space.metric == Metric::cosine;
@@ -35,14 +39,19 @@ Geometry::Geometry(const Space& space, const Kernels& kernels, bool precise)
   const int64_t residuals = space.factored() ? space.residuals.cols + zero_axis : 0;
   layout.feature_room = round_up(features, kernels.room_step);
   layout.residual_room = round_up(residuals, kernels.room_step);
-  layout.feature_words = pieces(features, precise ? 1 : 2);
-  layout.residual_words = pieces(residuals, precise ? 1 : 2);
-  layout.depth = kTerms + layout.feature_words + layout.residual_words;
+  const bool bytes = grain == Grain::bytes;
+  const int64_t to_a_word = grain == Grain::shorts ? 2 : 1, room = layout.feature_room;
+  layout.feature_words = bytes ? room / 4 + pieces(room, kChunk) : pieces(features, to_a_word);
+  layout.residual_words = pieces(residuals, to_a_word);
+  layout.depth = (bytes ? kByteTerms : kTerms) + layout.feature_words + layout.residual_words;
 
-  // The offset makes truncation round down.
   std::minstd_rand random;
   dither_.resize(std::max(layout.feature_room, layout.residual_room));
-  for (float& value : dither_) value = 32768 + random() % 128 / 128.0f + 1 / 256.0f;
+  for (float& value : dither_) {
+    // For shorts, the offset makes truncation round down.
+    value = bytes ? random() / double{random.max()} - 0.5
+                  : 32768 + random() % 128 / 128.0f + 1 / 256.0f;
+  }
   layout.dither = dither_.data();
 }
 
@@ -57,38 +66,33 @@ int64_t Geometry::worker_bytes() const {
 }
 
 std::vector<double> Geometry::centre(Span points) const {
-  if (space.factored() || precomputed()) return {};
+  std::vector<double> centre(room());
+  if (precomputed() || (space.factored() && layout.grain != Grain::bytes)) return centre;
   // The mean of the nearer half of a sample: an outlier must not drag it away from the rest.
   const int64_t count = std::min<int64_t>(points.size, std::min<int64_t>(32, 4 + points.size / 32));
-  const int64_t size = room();
-  const PointScratch point(size);
-  const auto embed = [&](int64_t i) {
-    kernels.embed(space, layout, points[i * points.size / count], point.data);
-  };
+  const int64_t size = layout.feature_room;
+  const Scratch<float> point(room()), sum(size);
   std::vector<std::pair<double, int64_t>> sample(count);
-  const auto mean = [&](int64_t members) {
-    std::vector<double> sum(size);
+  for (int64_t i = 0; i < count; ++i) sample[i].second = points[i * points.size / count];
+  const auto move_to_mean = [&](int64_t members) {
+    std::fill_n(sum.data, size, 0.0f);
     for (int64_t i = 0; i < members; ++i) {
-      embed(sample[i].second);
-      for (int64_t j = 0; j < size; ++j) sum[j] += point.data[j] * (1.0 / members);
+      kernels.embed(space, layout, sample[i].second, centre.data(), point.data);
+      for (int64_t j = 0; j < size; ++j) sum.data[j] += point.data[j];
     }
-    return sum;
+    for (int64_t j = 0; j < size && members; ++j) centre[j] += sum.data[j] * (1.0 / members);
   };
-  for (int64_t i = 0; i < count; ++i) sample[i].second = i;
-  const std::vector<double> rough = mean(count);
-  for (auto& [square, i] : sample) {
-    embed(i);
-    for (int64_t j = 0; j < size; ++j) {
-      square += (point.data[j] - rough[j]) * (point.data[j] - rough[j]);
-    }
-  }
+  move_to_mean(count);
+  for (auto& [square, i] : sample)
+    square = kernels.embed(space, layout, i, centre.data(), point.data);
   std::sort(sample.begin(), sample.end());
-  return mean(pieces(count, 2));
+  move_to_mean(pieces(count, 2));
+  move_to_mean(pieces(count, 2));  // makes up for the rounding of a long move
+  return centre;
 }
 
 void Geometry::pack(Span points, const std::vector<double>& centre, int32_t* panels) const {
-  const PointScratch scratch(2 * room());
-  const auto point = [&](int64_t i) { return scratch.data + i % 2 * room(); };
+  const Scratch<float> scratch((kQuad + 1) * room());
   const auto place = [&](int64_t i) {
     return panels + i / kPanel * kPanel * layout.depth + i % kPanel;
   };
@@ -97,12 +101,10 @@ void Geometry::pack(Span points, const std::vector<double>& centre, int32_t* pan
     std::fill_n(last, layout.depth * kPanel, 0);
     for (int64_t i = 0; i < kPanel; ++i) std::memcpy(last + kPanel + i, &kFar, sizeof kFar);
   }
-  // Reading one point ahead keeps the two steps from waiting on each other.
-  for (int64_t i = 0, asked = 0; i <= points.size; ++i) {
+  for (int64_t i = 0, asked = 0; i < points.size; i += kQuad) {
     for (; asked < std::min(i + 16, points.size); ++asked) kernels.prefetch(space, points[asked]);
-    if (i < points.size) kernels.embed(space, layout, points[i], point(i));
-    if (i)
-      kernels.pack(layout, point(i - 1), centre.empty() ? nullptr : centre.data(), place(i - 1));
+    const Span quad = points.part(i, kQuad);
+    packing.pack(space, layout, quad.items, quad.size, centre.data(), scratch.data, place(i));
   }
 }
 
@@ -110,7 +112,7 @@ void Geometry::measure(int64_t point, const int32_t* others, int64_t count, floa
                        Team team) const {
   const int64_t step = 4 + static_cast<int64_t>(8e3 / point_work());
   team.for_work(count * point_work()).each_piece(count, step, [&](int64_t at, int64_t size, int) {
-    kernels.measure(space, point, others + at, size, PointScratch(room()).data, out + at);
+    kernels.measure(space, point, others + at, size, Scratch<double>(room()).data, out + at);
   });
 }
 

@@ -8,15 +8,19 @@
 
 namespace pycrust::cpu {
 
+// The kernels of each instruction set that this machine runs, best first.
+std::vector<std::pair<std::string, const Kernels*>> runnable();
+
 class Geometry {
  public:
   static constexpr int64_t kTallestStrip = 6 * kPanel;
 
-  Geometry(const Space& space, const Kernels& kernels, bool precise);
-  Geometry(const Geometry&) = delete;
+  Geometry(const Space& space, const Kernels& kernels, Grain grain);
+  Geometry(Geometry&&) = default;  // a copy's layout would point into the original
 
   const Space& space;
   const Kernels& kernels;
+  const Packing& packing;
   Layout layout;
 
   bool precomputed() const { return space.metric == Metric::precomputed; }
@@ -30,7 +34,7 @@ class Geometry {
   int64_t worker_bytes() const;
 
   // A point amid `points` to measure from, since products cancel badly far from the origin.
-  // Empty for factored points, which cannot be shifted.
+  // Zero for factored points, which cannot be shifted, unless they are packed as bytes.
   std::vector<double> centre(Span points) const;
   // Fills whole panels.
   void pack(Span points, const std::vector<double>& centre, int32_t* panels) const;

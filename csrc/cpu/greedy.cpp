@@ -12,6 +12,7 @@
 #include <optional>
 #include <utility>
 
+#include "cpu/coarse.h"
 #include "cpu/heap.h"
 #include "cpu/operations.h"
 #include "cpu/screen.h"
@@ -368,7 +369,13 @@ void cover(const Geometry& geometry, const Cover& problem, Team team, int64_t me
   const Buffer<int32_t> twins(geometry.space.n, 0);
   schedule(team, problem.groups, memory, demand, [&](int64_t group, Team own, int64_t share) {
     if (!problem.budgets[group]) return;
-    Greedy(geometry, problem, group, twins.get(), own, (share - demand(group).bytes) * 3 / 4)
+    const int64_t b = problem.first_block[group];
+    const auto coarse = problem.first_block[group + 1] > b + 1
+                            ? std::nullopt
+                            : coarse_for_pairs(geometry, problem.blocks.candidates[b],
+                                               problem.blocks.samples[b], own);
+    Greedy(coarse ? *coarse : geometry, problem, group, twins.get(), own,
+           (share - demand(group).bytes) * 3 / 4)
         .run(problem.picks + first_pick[group]);
   });
 }

@@ -40,12 +40,16 @@ class Screen {
       strip.read(left, size, tile, size);
       for (int64_t r = 0; r < rows; ++r) {
         const int64_t at = r * room_ + counts_[r];
-        const Gain part =
-            kernels.gain(tile + r * size, current + left, weights + left, table.ids() + left, size,
-                         complete(r) ? ids_.get() + at : nullptr, values_.get() + at);
+        const Gain part = kernels.gain(tile + r * size, current + left, weights + left, left, size,
+                                       complete(r) ? ids_.get() + at : nullptr, values_.get() + at);
         gains_[r] += part.sum;
         counts_[r] += part.live;
       }
+    }
+    for (int64_t r = 0; r < rows; ++r) {
+      if (!complete(r)) continue;
+      const LiveList live = list(r);
+      for (int32_t i = 0; i < live.count; ++i) live.ids[i] = table.ids()[live.ids[i]];
     }
   }
 

@@ -14,8 +14,7 @@ Table::Table(const Geometry& geometry, Span rows, Span columns, Team team, bool 
       columns(columns),
       width(round_up(columns.size, kPanel)),
       transposed_(transposed),
-      symmetric_(!geometry.precomputed() &&
-                 std::equal(rows.begin(), rows.end(), columns.begin(), columns.end())),
+      symmetric_(!geometry.precomputed() && same(rows, columns)),
       centre_(geometry.centre(columns)),
       ids_(width, 0),
       panels_(width * geometry.layout.depth) {
@@ -126,7 +125,7 @@ void Table::Strip::prepare(const Table& table) {
     return table.geometry.pack({points_.data(), count}, table.centre_, own);
   }
   const auto place = [&](int64_t i) { return i / kPanel * kPanel * depth + i % kPanel; };
-  const bool single = count == 1 && !table.geometry.layout.precise;
+  const bool single = count == 1 && table.geometry.layout.grain != Grain::floats;
   for (int64_t r = 0; r < (single ? 1 : round_up(count, 8)); ++r) {
     const int32_t* from = &table.panels_[place(rows_[std::min(r, count - 1)])];
     int32_t* to = own + place(r);
@@ -144,7 +143,7 @@ void Table::Strip::read(int64_t first, int64_t count, float* out, int64_t stride
                               out + r * stride);
     }
   } else if (!geometry.precomputed()) {
-    geometry.kernels.tile(geometry.layout, panels_, height,
+    geometry.packing.tile(geometry.layout, panels_, height,
                           &table.panels_[first * geometry.layout.depth], count, out, stride);
   } else {
     const Space& space = geometry.space;

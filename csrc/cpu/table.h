@@ -1,13 +1,15 @@
 // The distances, or lower bounds on them, from a block's rows to its columns, a tile at a time.
 #pragma once
 
-#include <functional>
+#include <algorithm>
 #include <vector>
 
 #include "cpu/buffer.h"
 #include "cpu/geometry.h"
 
 namespace pycrust::cpu {
+
+inline bool same(Span a, Span b) { return std::equal(a.begin(), a.end(), b.begin(), b.end()); }
 
 class Table {
  public:

@@ -1,9 +1,7 @@
-foreach(name cpu api host)
+foreach(name cpu bounds api host text)
   add_executable(${name}_test ${name}_test.cpp)
+  target_include_directories(${name}_test PRIVATE ..)
   target_link_libraries(${name}_test PRIVATE pycrust)
   add_test(NAME ${name} COMMAND ${name}_test)
 endforeach()
-
-add_executable(text_test text_test.cpp ../text/rows.cpp)
-target_include_directories(text_test PRIVATE .. ../include)
-add_test(NAME text COMMAND text_test)
+target_sources(text_test PRIVATE ../text/rows.cpp)

@@ -26,7 +26,9 @@ void check_answers() {
     check_all_sets(Example(250, 211, metric));
     if (metric != Metric::precomputed) check_all_sets(Example(133, 37, metric, 5));
   }
-  check_all_sets(Example(70, 1700, Metric::euclidean));  // in several stretches
+  check_all_sets(Example(70, 1700, Metric::euclidean));   // in several stretches
+  check_all_sets(Example(1100, 260, Metric::euclidean));  // as bytes
+  check_all_sets(Example(1100, 2, Metric::euclidean));    // along a line
   check_all_sets(Example(50, 900, Metric::euclidean, 3));
   check_all_sets(Example(200, 9, Metric::euclidean, 0, 1e4));
   check_all_sets(Example(900, 3, Metric::euclidean), {300'000, {}});  // too little for the lists
@@ -34,6 +36,20 @@ void check_answers() {
     for (const int64_t classes : {1, 2, 7, 33}) check_rows(*cpu_engine(3, isa), 101, classes);
     check_rows(*cpu_engine(3, isa), 1200, 500);
   }
+}
+
+// Most of these sums are only bounded.
+void check_few_sums() {
+  const Example example(600, 270, Metric::euclidean);
+  const int64_t n = example.n, rank = 30;
+  OwnedLists all;
+  all.add(0, n);
+  std::vector<double> sums(n), expected(n);
+  cpu_engine(3)->sums(example.space, {all, all}, nullptr, &rank, sums.data(), {});
+  for (int64_t i = 0; i < n * n; ++i) expected[i % n] += example.distances[i];
+  std::sort(sums.begin(), sums.end());
+  std::sort(expected.begin(), expected.end());
+  for (int64_t i = 0; i < rank; ++i) CHECK(near(sums[i], expected[i], expected[i]));
 }
 
 void check_callers_at_once() {
@@ -70,6 +86,7 @@ void check_refusals() {
 int main() {
   try {
     check_answers();
+    check_few_sums();
     check_callers_at_once();
     check_refusals();
   } catch (const std::exception& error) {

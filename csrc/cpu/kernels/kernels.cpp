@@ -15,8 +15,16 @@ namespace {
 // clang-format off
 #include "cpu/kernels/simd.h"
 #include "cpu/kernels/points.h"
+#include "cpu/kernels/measure.h"
+#include "cpu/kernels/packing.h"
 #include "cpu/kernels/tiles.h"
 #include "cpu/kernels/scans.h"
+#if defined(__AVX2__)
+#include "cpu/kernels/bytes.h"
+constexpr Packing kCoarse = {pack<finish_coarse>, byte_tile};
+#else
+constexpr Packing kCoarse = {};
+#endif
 // clang-format on
 
 #if defined(__AVX512VNNI__)
@@ -29,12 +37,13 @@ constexpr int64_t kStoreFromDepth = kLanes + 4;
 extern const Kernels PYCRUST_KERNELS;
 const Kernels PYCRUST_KERNELS = {prefetch,
                                  embed,
-                                 pack,
-                                 tile,
+                                 {pack<finish_fine>, tile},
+                                 kCoarse,
                                  measure,
                                  add_sums,
                                  gain,
                                  thin,
+                                 lowest,
                                  ceiling,
                                  rank,
                                  between,

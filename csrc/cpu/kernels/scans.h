@@ -4,7 +4,7 @@
 void add_sums(const float* tile, int64_t stride, int64_t rows, int64_t cols,
               const float* row_weights, const float* col_weights, double* row_sums,
               double* col_sums) {
-  for (int64_t r = 0; r < rows; ++r) {
+  for (int64_t r = 0; row_sums && r < rows; ++r) {
     Floats even{}, odd{};
     for (int64_t c = 0; c < cols; c += kLanes) {
       const Floats sum =
@@ -30,22 +30,29 @@ void add_sums(const float* tile, int64_t stride, int64_t rows, int64_t cols,
   }
 }
 
-Gain gain(const float* row, const float* current, const float* weights, const int32_t* ids,
-          int64_t cols, int32_t* live_ids, float* live_values) {
-  Floats even{}, odd{};
-  int32_t live = 0;
-  for (int64_t c = 0; c < cols; c += kLanes) {
-    const auto value = load<Floats>(row + c), now = load<Floats>(current + c);
-    const Floats sum = fused(larger(now - value, Floats{}), load<Floats>(weights + c), even);
-    even = odd;
-    odd = sum;
-    if (!live_ids) continue;
-    const uint32_t mask = below(value, now);
-    compress(mask, load<Ints>(ids + c), live_ids + live);
-    compress(mask, (Ints)value, live_values + live);
-    live += __builtin_popcount(mask);
-  }
-  return {total(even + odd), live};
+Gain gain(const float* row, const float* current, const float* weights, int32_t first, int64_t cols,
+          int32_t* live_columns, float* live_values) {
+  Floats sums[kPerPanel] = {};
+  Ints column = splat<Ints>(first);
+  int64_t live = 0;
+  const auto pass = [&](bool listing) PYCRUST_INLINE_LAMBDA {
+    for (int64_t panel = 0; panel < cols; panel += kPanel) {
+      PYCRUST_UNROLL for (int v = 0; v < kPerPanel; ++v) {
+        const int64_t c = panel + v * kLanes;
+        const auto value = load<Floats>(row + c), now = load<Floats>(current + c);
+        sums[v] = fused(larger(now - value, Floats{}), load<Floats>(weights + c), sums[v]);
+        if (!listing) continue;
+        const uint32_t mask = below(value, now);
+        compress_numbers(mask, column, live_columns + live);
+        compress(mask, (Ints)value, live_values + live);
+        live += __builtin_popcount(mask);
+        column += kLanes;
+      }
+    }
+  };
+  live_columns ? pass(true) : pass(false);
+  for (int v = 1; v < kPerPanel; ++v) sums[0] += sums[v];
+  return {total(sums[0]), static_cast<int32_t>(live)};
 }
 
 Gain thin(int32_t* ids, float* values, int64_t count, const float* current, const float* weights) {
@@ -99,16 +106,26 @@ Gain thin(int32_t* ids, float* values, int64_t count, const float* current, cons
 #endif
 }
 
-PYCRUST_INLINE Ints lane_numbers() {
-  Ints numbers{};
-  PYCRUST_UNROLL for (int i = 0; i < kLanes; ++i) numbers[i] = i;
-  return numbers;
+Lowest lowest(const float* row, int64_t cols) {
+  const auto least = [](auto a, auto b) PYCRUST_INLINE_LAMBDA { return smaller(a, b); };
+  // Floats that are not negative order as their bits do, and integers compare sooner.
+  Ints first = splat<Ints>(INT32_MAX), second = first, at = lane_numbers(), column = at;
+  for (int64_t c = 0; c < cols; c += kLanes, column += kLanes) {
+    const auto value = load<Ints>(row + c) & 0x7fffffff;
+    at = larger(at, column & (value < first));
+    second = smaller(second, larger(first, value));
+    first = smaller(first, value);
+  }
+  const int32_t best = fold<int32_t>(&first, least);
+  const Ints places = first == best ? at : INT32_MAX;
+  const int32_t place = fold<int32_t>(&places, least);
+  const Ints others = at == place ? second : first;
+  return {place, float_from_bits(fold<int32_t>(&others, least))};
 }
 
 // The r-th smallest of the minima of some groups is at least the r-th smallest of all.
 float ceiling(const float* row, int64_t cols, int64_t rank, float* minima) {
   const int64_t groups = smaller(cols, (4 * rank + kPanel - 1) / kPanel * kPanel);
-  Floats lowest = splat<Floats>(HUGE_VALF);
   for (int64_t g = 0; g < groups; g += kPanel) {
     Floats least[kPerPanel];
     PYCRUST_UNROLL for (int v = 0; v < kPerPanel; ++v) least[v] = splat<Floats>(HUGE_VALF);
@@ -117,12 +134,8 @@ float ceiling(const float* row, int64_t cols, int64_t rank, float* minima) {
         least[v] = smaller(least[v], load<Floats>(row + c + v * kLanes));
       }
     }
-    PYCRUST_UNROLL for (int v = 0; v < kPerPanel; ++v) {
-      store(minima + g + v * kLanes, least[v]);
-      lowest = smaller(lowest, least[v]);
-    }
+    memcpy(minima + g, least, sizeof least);
   }
-  if (rank == 1) return fold<float>(&lowest, [](auto a, auto b) { return smaller(a, b); });
   Floats highest{};
   for (int64_t g = 0; g < groups; g += kLanes) {
     highest = larger(highest, load<Floats>(minima + g) < kFar ? load<Floats>(minima + g) : 0);
@@ -174,7 +187,7 @@ int64_t between(const float* row, int64_t cols, float low, float high, int32_t* 
       const int32_t c = panels[i] + v * kLanes;
       const auto value = load<Floats>(row + c);
       const uint32_t mask = below(lows, value) & ~below(highs, value);
-      compress(mask, lane_numbers() + c, out + found);
+      compress_numbers(mask, splat<Ints>(c), out + found);
       found += __builtin_popcount(mask);
     }
   }
@@ -188,17 +201,12 @@ using Eight = uint16_t __attribute__((vector_size(16)));
 
 // Three rounds of interleaving transpose eight rows of eight.
 PYCRUST_INLINE void transpose(const uint16_t* from, uint16_t* to, int64_t stride) {
-#if defined(__clang__)
-#define PYCRUST_SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
-#else
-#define PYCRUST_SHUFFLE(a, b, ...) __builtin_shuffle(a, b, Eight{__VA_ARGS__})
-#endif
   Eight rows[8], next[8];
   PYCRUST_UNROLL for (int i = 0; i < 8; ++i) rows[i] = load<Eight>(from + i * stride);
   PYCRUST_UNROLL for (int round = 0; round < 3; ++round) {
     PYCRUST_UNROLL for (int i = 0; i < 4; ++i) {
-      next[2 * i] = PYCRUST_SHUFFLE(rows[i], rows[i + 4], 0, 8, 1, 9, 2, 10, 3, 11);
-      next[2 * i + 1] = PYCRUST_SHUFFLE(rows[i], rows[i + 4], 4, 12, 5, 13, 6, 14, 7, 15);
+      next[2 * i] = PYCRUST_SHUFFLE(Eight, rows[i], rows[i + 4], 0, 8, 1, 9, 2, 10, 3, 11);
+      next[2 * i + 1] = PYCRUST_SHUFFLE(Eight, rows[i], rows[i + 4], 4, 12, 5, 13, 6, 14, 7, 15);
     }
     PYCRUST_UNROLL for (int i = 0; i < 8; ++i) rows[i] = next[i];
   }
@@ -224,6 +232,7 @@ void encode(const float* tile, int64_t stride, int64_t rows, int64_t cols, float
 
 void decode(const uint16_t* codes, int64_t cols, float floor, float* out) {
   const int32_t base = load<int32_t>(&floor);
+  for (int64_t c = 0; c < cols; c += 32) __builtin_prefetch(codes + cols + c);
   for (int64_t c = 0; c < cols; ++c) {
     out[c] = float_from_bits((int32_t{codes[c]} << kDroppedBits) + base) - floor;
   }

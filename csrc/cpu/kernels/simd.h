@@ -2,14 +2,13 @@
 // Included only by kernels.cpp, inside an unnamed namespace.
 #pragma once
 
-// A tile's rows, and its vectors of columns for integers and for floats, which need no spare
-// register.
+// A register tile has kTileRows rows, and kTileVectors vectors of columns.
 #if defined(__AVX512F__)
-constexpr int kLanes = 16, kTileRows = 8, kPairVectors = 3, kFloatVectors = 3;
+constexpr int kLanes = 16, kTileRows = 8, kTileVectors = 3;
 #elif defined(__AVX2__)
-constexpr int kLanes = 8, kTileRows = 4, kPairVectors = 2, kFloatVectors = 3;
+constexpr int kLanes = 8, kTileRows = 4, kTileVectors = 3;
 #else
-constexpr int kLanes = 4, kTileRows = 2, kPairVectors = 4, kFloatVectors = 4;
+constexpr int kLanes = 4, kTileRows = 2, kTileVectors = 4;
 #endif
 constexpr int kWide = kLanes / 2;
 
@@ -21,6 +20,11 @@ using Longs = int64_t __attribute__((vector_size(kLanes * 4)));
 #define PYCRUST_INLINE inline __attribute__((always_inline))
 #define PYCRUST_INLINE_LAMBDA __attribute__((always_inline))
 #define PYCRUST_UNROLL _Pragma("GCC unroll 16")
+#if defined(__clang__)
+#define PYCRUST_SHUFFLE(V, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define PYCRUST_SHUFFLE(V, a, b, ...) __builtin_shuffle(a, b, V{__VA_ARGS__})
+#endif
 
 template <class V>
 PYCRUST_INLINE V load(const void* from) {
@@ -47,6 +51,12 @@ PYCRUST_INLINE V larger(V a, V b) {
 template <class V>
 PYCRUST_INLINE V smaller(V a, V b) {
   return a < b ? a : b;
+}
+
+PYCRUST_INLINE Ints lane_numbers() {
+  Ints numbers{};
+  PYCRUST_UNROLL for (int i = 0; i < kLanes; ++i) numbers[i] = i;
+  return numbers;
 }
 
 struct Plus {
@@ -121,6 +131,11 @@ PYCRUST_INLINE uint32_t below(Floats a, Floats b) {
 #endif
 #endif
 
+#if defined(PYCRUST_X86)
+// Against a constant, GCC takes two instructions for the plain version.
+PYCRUST_INLINE Floats larger(Floats a, Floats b) { return PYCRUST_X86(max_ps)(a, b); }
+#endif
+
 // The lanes of `low`, then those of `high`, at half their width.
 PYCRUST_INLINE Floats narrow(Doubles low, Doubles high) {
   Floats out{};
@@ -144,15 +159,15 @@ PYCRUST_INLINE Floats root(Floats x) {
 #endif
 }
 
-// At most the square root of x > 0, and within 1.3e-4 of it, or 8e-4 if kRough.
+// At most the square root of x > 0, and within 1.3e-4 of it, or 8e-4 if kRough; less `slack`.
 template <bool kRough>
-PYCRUST_INLINE Floats root_from_below(Floats x) {
+PYCRUST_INLINE Floats root_from_below(Floats x, Floats slack) {
 #if defined(__AVX512F__)
-  return x * (1 - 0x1.1p-14f) * _mm512_rsqrt14_ps(x);
+  return fused(x * (1 - 0x1.1p-14f), _mm512_rsqrt14_ps(x), -slack);
 #elif defined(__AVX2__)
-  return kRough ? x * (1 - 0x1.9p-12f) * _mm256_rsqrt_ps(x) : root(x);
+  return kRough ? fused(x * (1 - 0x1.9p-12f), _mm256_rsqrt_ps(x), -slack) : root(x) - slack;
 #else
-  return root(x);
+  return root(x) - slack;
 #endif
 }
 
@@ -186,6 +201,61 @@ struct PairSums {
 };
 #endif
 
+#if defined(__AVX2__)
+// The same for four bytes below 128. A run of these begins with a word that both points add.
+struct ByteSums {
+  using Shorts = uint16_t __attribute__((vector_size(kLanes * 4)));
+  using Bits = long long __attribute__((vector_size(kLanes * 4)));
+#if defined(__AVX512VNNI__)
+  Ints sums;
+  static int32_t start_word(int32_t low, int32_t high) { return low + high; }
+  PYCRUST_INLINE void add(Ints a, Ints b) {
+    asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+  }
+  PYCRUST_INLINE Floats value() const { return __builtin_convertvector(sums, Floats); }
+#else
+  Shorts sums;  // they wrap around, so only the total of a run has to fit
+  static int32_t start_word(uint32_t low, uint32_t high) { return (low & 0xffff) | high << 16; }
+  PYCRUST_INLINE void add(Ints a, Ints b) {
+    sums += (Shorts)PYCRUST_X86(maddubs_epi16)((Bits)a, (Bits)b);
+    asm("" : "+v"(sums));
+  }
+  PYCRUST_INLINE Floats value() const {
+    const auto pairs = (Ints)PYCRUST_X86(madd_epi16)((Bits)sums, (Bits)(Shorts{} + 1));
+    return __builtin_convertvector(pairs, Floats);
+  }
+#endif
+  PYCRUST_INLINE void start(Ints a, Ints b) { sums = (decltype(sums))a + (decltype(sums))b; }
+};
+
+PYCRUST_INLINE Floats magnitude(Floats x) { return (Floats)((Ints)x & 0x7fffffff); }
+
+// Takes lanes from `a` and `b` in turns, and fills first the one and then the other.
+PYCRUST_INLINE void interleave(Floats& a, Floats& b) {
+#if defined(__AVX512F__)
+  const Ints lanes = lane_numbers() / 2 + lane_numbers() % 2 * kLanes;
+  const Floats first = _mm512_permutex2var_ps(a, (__m512i)lanes, b);
+  b = _mm512_permutex2var_ps(a, (__m512i)(lanes + kWide), b), a = first;
+#else
+  const Floats low = _mm256_unpacklo_ps(a, b), high = _mm256_unpackhi_ps(a, b);
+  a = _mm256_permute2f128_ps(low, high, 0x20), b = _mm256_permute2f128_ps(low, high, 0x31);
+#endif
+}
+
+// The lanes are below 128.
+PYCRUST_INLINE void store_bytes(uint8_t* to, Ints v) {
+#if defined(__AVX512F__)
+  store(to, _mm512_cvtepi32_epi8((__m512i)v));
+#else
+  const __m128i shorts =
+      _mm_packs_epi32(_mm256_castsi256_si128((__m256i)v), _mm256_extracti128_si256((__m256i)v, 1));
+  store(to, _mm_cvtsi128_si64(_mm_packs_epi16(shorts, shorts)));
+#endif
+}
+#else
+struct ByteSums;
+#endif
+
 struct FloatSums {
   Floats sums;
   PYCRUST_INLINE void add(Ints a, Ints b) { sums = fused((Floats)a, (Floats)b, sums); }
@@ -204,6 +274,10 @@ constexpr struct LaneNumbers {
     }
   }
 } kLaneNumbers;
+
+PYCRUST_INLINE Ints named_lanes(uint32_t mask) {
+  return (Ints)_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(kLaneNumbers.of[mask]));
+}
 #endif
 
 // Writes the lanes that `mask` names, side by side; may write a whole vector.
@@ -211,13 +285,21 @@ PYCRUST_INLINE void compress(uint32_t mask, Ints v, void* to) {
 #if defined(__AVX512F__)
   store(to, _mm512_maskz_compress_epi32(mask, (__m512i)v));
 #elif defined(__AVX2__)
-  const __m256i lanes = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(kLaneNumbers.of[mask]));
-  store(to, _mm256_permutevar8x32_epi32((__m256i)v, lanes));
+  store(to, _mm256_permutevar8x32_epi32((__m256i)v, (__m256i)named_lanes(mask)));
 #else
   char* at = static_cast<char*>(to);
   PYCRUST_UNROLL for (int lane = 0; lane < kLanes; ++lane) {
     store<int32_t>(at, v[lane]);
     at += (mask >> lane & 1) * 4;
   }
+#endif
+}
+
+// The same for the lanes' numbers, counted from `first`.
+PYCRUST_INLINE void compress_numbers(uint32_t mask, Ints first, void* to) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  store(to, named_lanes(mask) + first);
+#else
+  compress(mask, lane_numbers() + first, to);
 #endif
 }

@@ -9,7 +9,11 @@ constexpr int kPerPanel = kPanel / kLanes;
 // kRows points from one panel against kVectors vectors of columns, after the first kSkipped.
 template <class Sums, int kRows, int kVectors, int kSkipped = 0>
 struct Tile {
-  static constexpr bool kPrecise = __is_same(Sums, FloatSums);
+  static constexpr bool kPrecise = __is_same(Sums, FloatSums), kBytes = __is_same(Sums, ByteSums);
+  static constexpr int kWidth = kVectors;
+  // Integer products need a spare register. AVX2 has one only if each row reads the last column
+  // anew.
+  static constexpr bool kReread = kLanes == 8 && kVectors == 3 && !kPrecise;
 
   const int32_t* a;
   const int32_t* b;
@@ -27,14 +31,24 @@ struct Tile {
   PYCRUST_INLINE void products(int64_t first, int64_t count, Emit emit) const {
     Sums sums[kRows][kVectors];
     PYCRUST_UNROLL for (int r = 0; r < kRows; ++r) {
-      PYCRUST_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = Sums{};
+      PYCRUST_UNROLL for (int v = 0; v < kVectors; ++v) {
+        sums[r][v] = Sums{};
+        if constexpr (kBytes)
+          sums[r][v].start(splat<Ints>(a[first * kPanel + r]), column<Ints>(first, v));
+      }
     }
-    int64_t word = first;
+    Tile again[kRows];
+    PYCRUST_UNROLL for (int r = 0; r < kRows; ++r) {
+      again[r] = *this;
+      if constexpr (kReread) asm volatile("" : "+r"(again[r].b));  // hides that they are equal
+    }
+    int64_t word = first + kBytes;
     do {
       Ints columns[kVectors];
       PYCRUST_UNROLL for (int v = 0; v < kVectors; ++v) columns[v] = column<Ints>(word, v);
       PYCRUST_UNROLL for (int r = 0; r < kRows; ++r) {
         const Ints row = splat<Ints>(a[word * kPanel + r]);
+        if constexpr (kReread) columns[2] = again[r].template column<Ints>(word, 2);
         PYCRUST_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v].add(row, columns[v]);
       }
     } while (++word < first + count);
@@ -53,19 +67,19 @@ struct Tile {
       const Floats kept = square > norms * 1e-6f ? square : 0;
       return kRoot ? root(kept) : kept;
     } else {
-      const Floats bound = root_from_below<kRough>(larger(square, splat<Floats>(1e-37f))) -
-                           (column<Floats>(2, v) + (term(2, r) + 1e-18f));
+      const Floats bound = root_from_below<kRough>(larger(square, splat<Floats>(1e-37f)),
+                                                   column<Floats>(2, v) + term(2, r));
       const Floats kept = larger(bound, Floats{});
       return kRoot ? kept : kept * kept;
     }
   }
 
-  // Adds the products over some words of the features to `out`, which holds nothing at the first.
-  PYCRUST_INLINE void add(int64_t first, int64_t count, float* __restrict out,
+  // Adds the products over some words of the features to `out`, unless that is still `empty`.
+  PYCRUST_INLINE void add(int64_t first, int64_t count, bool empty, float* __restrict out,
                           int64_t stride) const {
-    products(kTerms + first, count, [&](int r, int v, Floats product) PYCRUST_INLINE_LAMBDA {
+    products(first, count, [&](int r, int v, Floats product) PYCRUST_INLINE_LAMBDA {
       float* at = out + r * stride + v * kLanes;
-      store(at, first ? product + load<Floats>(at) : product);
+      store(at, empty ? product : product + load<Floats>(at));
     });
   }
 
@@ -88,7 +102,7 @@ template <class Sums, int kRows, class Step>
 PYCRUST_INLINE void each_tile(const Layout& layout, const int32_t* a, int64_t rows,
                               const int32_t* b, int64_t cols, float* out, int64_t stride,
                               Step step) {
-  constexpr int kVectors = __is_same(Sums, FloatSums) ? kFloatVectors : kPairVectors;
+  constexpr int kVectors = kTileVectors;
   constexpr int kTiles = kVectors % kPerPanel ? 2 : 1;  // that make up whole panels
   const int64_t size = layout.depth * kPanel;
   int64_t c = 0;
@@ -113,8 +127,9 @@ void tiles(const Layout& layout, const int32_t* a, int64_t rows, const int32_t* 
   for (int64_t s = 1; kRest != Rest::all && s < stretches + (kRest == Rest::residuals); ++s) {
     const int64_t count = words * s / stretches - done;
     each_tile<Sums, kRows>(layout, a, rows, b, cols, out, stride,
-                           [&](auto tile, float* at)
-                               PYCRUST_INLINE_LAMBDA { tile.add(done, count, at, stride); });
+                           [&](auto tile, float* at) PYCRUST_INLINE_LAMBDA {
+                             tile.add(kTerms + done, count, !done, at, stride);
+                           });
     done += count;
   }
   const int64_t left = words + layout.residual_words - done;
@@ -138,8 +153,8 @@ auto tiles_for(const Layout& layout) {
 
 void tile(const Layout& layout, const int32_t* a, int64_t rows, const int32_t* b, int64_t cols,
           float* out, int64_t stride) {
-  const auto run = layout.precise ? tiles_for<FloatSums, kTileRows>(layout)
-                   : rows == 1    ? tiles_for<PairSums, 1>(layout)
-                                  : tiles_for<PairSums, kTileRows>(layout);
+  const auto run = layout.grain == Grain::floats ? tiles_for<FloatSums, kTileRows>(layout)
+                   : rows == 1                   ? tiles_for<PairSums, 1>(layout)
+                                                 : tiles_for<PairSums, kTileRows>(layout);
   run(layout, a, rows, b, cols, out, stride);
 }
