@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -31,15 +32,22 @@ class Batch:
         return cls((x,), {}, x)
 
     def run(self, model: nn.Module) -> Any:
+        x = self.args[0] if len(self.args) == 1 else None
         try:
             return model(*self.args, **self.kwargs)
         except RuntimeError as error:
             # Never converted here: whole numbers may be tokens, or pixels on an unknown scale.
-            x = self.args[0] if len(self.args) == 1 else None
             if isinstance(x, Tensor) and not x.is_floating_point() and "type" in str(error):
                 raise TypeError(
                     f"the model does not take inputs of {x.dtype}; convert them as for training, "
                     f"such as by x / 255 ({error})"
+                ) from error
+            raise
+        except (TypeError, AttributeError) as error:
+            if isinstance(x, Mapping):
+                raise TypeError(
+                    f"the model failed on a whole batch with the keys {tuple(x)}; name its inputs "
+                    f"as its forward does, or give (input, label) pairs ({error})"
                 ) from error
             raise
 
@@ -121,6 +129,7 @@ def _is_one_hot(labels: Tensor) -> bool:
 class _Signature:
     names: tuple[str, ...]
     required: tuple[str, ...]
+    most_inputs: int  # by position
     takes_any_keyword: bool
 
     @staticmethod
@@ -130,6 +139,7 @@ class _Signature:
         return _Signature(
             tuple(p.name for p in named),
             tuple(p.name for p in named if p.default is p.empty),
+            sys.maxsize if any(p.kind is p.VAR_POSITIONAL for p in parameters) else len(named),
             any(p.kind is p.VAR_KEYWORD for p in parameters),
         )
 
@@ -161,8 +171,9 @@ def _split(batch: Any, signature: _Signature) -> tuple[tuple[Any, ...], dict[str
             "data: a sample must be (input, label) or a mapping with a label, "
             f"got a batch that is one {type(batch).__name__} without labels"
         )
-    # The labels are the first vector of integers after the inputs that the model requires.
-    last = len(batch) - 1
+    # The labels are the first vector of integers after the inputs that the model requires, or else
+    # whatever follows all that it can take.
+    last = min(len(batch) - 1, max(signature.most_inputs, 1))
     at = next((i for i in range(max(len(signature.required), 1), last) if _is_ids(batch[i])), last)
     args = tuple(batch[:at])
     if at == 1 and isinstance(args[0], Mapping) and (keywords := signature.keywords(args[0])):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -34,11 +35,8 @@ class Pairs(Dataset[tuple[Any, Any]]):
     """A pair (x, y) as a Dataset; x is an array, a tensor or a mapping of them."""
 
     def __init__(self, x: Any, y: Any) -> None:
-        def rows(column: Any) -> Any:
-            return column if isinstance(column, torch.Tensor) else np.asarray(column)
-
-        self.x = {key: rows(x[key]) for key in x} if isinstance(x, Mapping) else rows(x)
-        self.y = rows(y)
+        self.x = {key: _column(x[key]) for key in x} if isinstance(x, Mapping) else _column(x)
+        self.y = _column(y)
         if isinstance(self.y, np.ndarray) and self.y.dtype.kind not in "biuf":
             raise TypeError(f"data: y must hold class numbers, got dtype {self.y.dtype}")
         for column in self.x.values() if isinstance(self.x, dict) else [self.x]:
@@ -59,6 +57,16 @@ class Pairs(Dataset[tuple[Any, Any]]):
         if isinstance(self.x, dict):
             return {key: take(column) for key, column in self.x.items()}, take(self.y)
         return take(self.x), take(self.y)
+
+
+def _column(values: Any) -> Any:
+    if isinstance(values, torch.Tensor):
+        return values
+    array = np.asarray(values)
+    if array.dtype.hasobject:  # as from a table whose columns differ in type, or hold vectors
+        with suppress(ValueError):  # rows of several lengths are for a collate function
+            return np.array(array.tolist())
+    return array
 
 
 @dataclass(frozen=True)
@@ -164,8 +172,13 @@ def _is_pair(x: Any, y: Any) -> bool:
     return hasattr(x, "shape") or (isinstance(x, Mapping) and not isinstance(y, Mapping))
 
 
+def is_array(data: Any) -> bool:
+    """Whether `data` is an array, a tensor or a table, whose rows are inputs without labels."""
+    return hasattr(data, "__array__") and not isinstance(data, Dataset)
+
+
 def _is_indexable(data: Any) -> bool:
-    if isinstance(data, (str, bytes, Mapping, np.ndarray, torch.Tensor)):
+    if isinstance(data, (str, bytes, Mapping)) or is_array(data):
         return False
     return hasattr(data, "__getitem__") and hasattr(data, "__len__")
 

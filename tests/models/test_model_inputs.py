@@ -1,5 +1,7 @@
 """Row i is sample i of the data that was passed, in whichever form it came."""
 
+from collections import UserList
+
 import numpy as np
 import pytest
 import torch
@@ -38,6 +40,8 @@ FORMS = {
     "list": PAIRS,
     "records": [{"image": x, "label": y, "id": 7, "path": "a"} for x, y in PAIRS],
     "with extras": [(x, y, i, "a") for i, (x, y) in enumerate(PAIRS)],
+    "one-hot with extras": TensorDataset(X, torch.eye(3)[Y], torch.arange(21) % 2),
+    "objects, as from a table": (X.numpy().astype(object), Y.numpy().astype(object)),
     "stream": DataLoader(Stream(PAIRS), 4, drop_last=True),
     "shuffled": DataLoader(DATASET, 4, shuffle=True),
     "drop last": DataLoader(PAIRS, 4, drop_last=True),
@@ -131,3 +135,18 @@ def first_two(samples):
 def test_bad_data_is_refused(data, error, message):
     with pytest.raises(error, match=message):
         last_layer_gradients(mlp(), data, batch_size=4)
+
+
+def test_records_that_the_model_does_not_take_are_named():
+    records = [{"image": x, "mask": x > 0, "label": y} for x, y in PAIRS]
+    with pytest.raises(TypeError, match=r"keys \('image', 'mask', 'label'\)"):
+        last_layer_gradients(mlp(), records)
+
+
+def test_a_table_without_labels_is_no_data_set():
+    class Table(UserList):
+        def __array__(self):
+            return X.numpy()
+
+    with pytest.raises(TypeError, match=r"a pair \(x, y\), got Table"):
+        last_layer_gradients(mlp(), Table(X))
