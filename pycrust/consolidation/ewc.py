@@ -60,7 +60,7 @@ class EWC(Part):
 
     def consolidate(self, data: Any, **options: Any) -> None:
         """Protect what the model now does on `data`. `options` go to `fisher_diagonal`."""
-        fisher = fisher_diagonal(self._anchor.network, data, self.kind, **options)
+        fisher = fisher_diagonal(self._anchor.network, data, **{"kind": self.kind, **options})
         if not any(values.any() for values in fisher.values()):
             warnings.warn(
                 "the Fisher information is zero on this data, so EWC protects nothing of it",

@@ -17,7 +17,7 @@ from pycrust.consolidation.reading import RowReader, Take, windows
 from pycrust.consolidation.terms import Node, operation, widened
 from pycrust.models.batches import class_numbers
 from pycrust.models.borrowing import borrowed
-from pycrust.models.samples import as_samples
+from pycrust.models.samples import as_samples, is_array
 from pycrust.selection import checks
 from pycrust.selection.progress import Progress
 
@@ -61,7 +61,7 @@ def fisher_diagonal(
     kind, seed = checks.one_of(kind, "kind", KINDS), checks.integer(seed, "seed", 0)
     frozen = checks.flag(frozen, "frozen")
     bar = progress is not None and checks.flag(progress, "progress")
-    if kind != "empirical" and isinstance(data, (Tensor, np.ndarray)):
+    if kind != "empirical" and is_array(data):
         data = data, torch.zeros(data.shape[:1], dtype=torch.int64)
     samples = as_samples(data, batch_size)
     # Once glibc has freed a block this large, it keeps the activations' pages between batches.

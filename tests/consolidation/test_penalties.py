@@ -9,7 +9,7 @@ from safetensors.torch import load, save
 from torch import nn
 from torch.nn import functional
 
-from pycrust.consolidation import EWC, SynapticIntelligence
+from pycrust.consolidation import EWC, SynapticIntelligence, fisher_diagonal
 
 
 def values(model):
@@ -208,3 +208,10 @@ def test_synaptic_intelligence_says_when_its_steps_are_missing():
         si.consolidate()
     with pytest.raises(RuntimeError, match="needs before_step"):
         si.after_step()
+
+
+def test_consolidate_takes_the_kind_like_any_other_option_of_the_fisher():
+    model, x = nn.Linear(3, 2), torch.eye(3)
+    ewc = EWC(model)
+    ewc.consolidate(x, kind="true")
+    torch.testing.assert_close(ewc.fisher, fisher_diagonal(model, x, "true"))
