@@ -25,10 +25,10 @@ from pycrust.experiments.continual_presets import PRESETS
 from pycrust.experiments.datasets import Data
 from pycrust.replay.views import views
 
-ROBUST, SUPPORT = "pycrust.continual.methods.robust", "pycrust.replay.support"
+ROBUST, BELIEF = "pycrust.continual.methods.robust", "pycrust.replay.belief"
 RATES = "pycrust.training.defaults"
 NO_MIRROR = {"small": replace(PRESETS["small"], augment=Jitter())}
-FIRST, REVIEW = f"{SUPPORT}._UNNAMED", f"{ROBUST}._REVIEW_UNNAMED"
+FIRST, REVIEW = f"{BELIEF}._UNNAMED", f"{ROBUST}._REVIEW_UNNAMED"
 START = {FIRST: 0.75, REVIEW: 0.55}  # where it differs from the defaults
 ALTERNATIVES = {
     "start": {},
@@ -37,8 +37,8 @@ ALTERNATIVES = {
     "lenient first vote": {FIRST: 0.55},
     "lenient reviews": {REVIEW: 0.45},
     "both lenient": {FIRST: 0.55, REVIEW: 0.45},
-    "keep from trust 0.5": {f"{SUPPORT}._SURE": 0.5},
-    "keep from trust 0.9": {f"{SUPPORT}._SURE": 0.9},
+    "keep from trust 0.5": {f"{BELIEF}._SURE": 0.5},
+    "keep from trust 0.9": {f"{BELIEF}._SURE": 0.9},
     "no margin": {f"{ROBUST}._MARGIN": 0},
     "network's say 1/3": {f"{ROBUST}._NETWORK_SAY": 1 / 3, f"{ROBUST}._HEAD_SAY": 1 / 3},
     "no smoothing": {f"{ROBUST}._SMOOTHING": 0},
@@ -75,7 +75,7 @@ def whole_poses(x, y, random):
     Chips are a degree apart, so one that is held out alone leaves its twin behind. The file has no
     angles: a pose is the dozen chips that are nearest to one of the class's medoids.
     """
-    space, held = views(x)[0], np.zeros(len(y), bool)
+    space, held = views(x)[0].rows, np.zeros(len(y), bool)
     for label in np.unique(y):
         rows = space[y == label]
         poses = (rows @ rows[pycrust.select(rows, POSES).indices].T).argmax(1)

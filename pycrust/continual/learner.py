@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -17,11 +18,13 @@ from pycrust.continual.lesson import Lesson
 from pycrust.continual.methods import METHODS
 from pycrust.continual.settings import Settings
 from pycrust.models.borrowing import borrowed
+from pycrust.models.embedding import embedded
 from pycrust.models.samples import Pairs
 from pycrust.replay.inputs import joined_embedding
 from pycrust.selection import checks
 from pycrust.selection.arrays import Ints
 from pycrust.selection.progress import Progress
+from pycrust.selection.run import Run
 from pycrust.training import checkpoint, defaults
 from pycrust.training.augment import Jitter
 from pycrust.training.classifier import Classifier, gather
@@ -99,6 +102,7 @@ class Learner:
         self.notes: dict[str, Any] = {}
         self._state: dict[str, Tensor] = {}
 
+    @torch.inference_mode(False)
     def learn(
         self,
         data: Any,
@@ -124,14 +128,10 @@ class Learner:
         self._check_inputs(x)
         with seeded(self.model, seed), stage as poll:
             self._classifier.read(x[:2])  # finds the head, and gives lazy layers their shapes
-            before = {k: v.clone() for k, v in self._classifier.model.state_dict().items()}
-            try:
+            with _undone_on_error(self._classifier):
                 self._learn(
                     x, y, embedding, random, lambda: poll and poll(min(next(ticks), epochs))
                 )
-            except BaseException:
-                self._classifier.restore(before, self._classifier.head_names())
-                raise
 
     def predict(self, x: Any) -> Ints:
         """The likeliest of the classes seen so far, for an array or a tensor of inputs."""
@@ -170,6 +170,7 @@ class Learner:
         checkpoint.save(path, KIND, VERSION, groups, facts)
 
     @classmethod
+    @torch.inference_mode(False)
     def load(
         cls, path: str | os.PathLike[str], model: nn.Module, *, augment: Augment = "auto"
     ) -> Learner:
@@ -230,9 +231,12 @@ class Learner:
         optimiser = self.settings.optimiser or defaults.optimiser_for(classifier, x, steps)
         augment = defaults.augment_for(self.model, x) if self.augment == "auto" else self.augment
         inputs = torch.cat([held.x.to(x.dtype), x]) if len(held) else x
+        stored, run = held.columns.get("embedding"), Run.of(threads=torch.get_num_threads())
+        if isinstance(embedding, nn.Module):
+            embedding = partial(embedded, embedding)
         # A function may run this very model.
         with borrowed(self.model) if callable(embedding) else nullcontext(), torch.no_grad():
-            space = joined_embedding(embedding, held.columns.get("embedding"), inputs, len(held))
+            space = joined_embedding(embedding, stored, inputs, len(held), run)
         lesson = Lesson(
             classifier=classifier,
             settings=self.settings,
@@ -258,6 +262,25 @@ class Learner:
         self.buffer = Memory(lesson.plain(kept.rows), labels, ids, columns)
         self.settings = replace(self.settings, optimiser=optimiser)
         self.counts, self._state, self.experiences = counts, lesson.state, self.experiences + 1
+
+
+@contextmanager
+def _undone_on_error(classifier: Classifier) -> Iterator[None]:
+    """A head that has grown gets its very parameters back: they may be tied, or in an optimiser."""
+    values = {name: tensor.clone() for name, tensor in classifier.model.state_dict().items()}
+    attributes = [
+        (layer, name, value)
+        for layer in classifier.layers
+        for name, value in [*layer.named_parameters(recurse=False), *vars(layer).items()]
+        if name in ("weight", "bias", "out_features", "out_channels")
+    ]
+    try:
+        yield
+    except BaseException:
+        for attribute in attributes:
+            setattr(*attribute)
+        classifier.model.load_state_dict(values)
+        raise
 
 
 def _missing_augment(x: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from pycrust.models.arguments import amount
 from pycrust.selection import checks
 from pycrust.training.loop import Optimiser
 
@@ -39,10 +40,11 @@ class Settings:
     def __post_init__(self) -> None:
         for name in ("epochs", "memory_epochs", "batch_size"):
             object.__setattr__(self, name, checks.integer(getattr(self, name), name, 1))
-        if self.pace is not None and not 0 < self.pace < math.inf:
-            raise ValueError(f"pace must be a positive number or None, got {self.pace}")
-        if not 0 <= self.balance <= 1:
-            raise ValueError(f"balance must be from 0 to 1, got {self.balance}")
+        for name, most in (("pace", math.inf), ("balance", 1), ("strength", math.inf)):
+            if (value := getattr(self, name)) is not None or name == "balance":
+                object.__setattr__(self, name, amount(value, name, most))
+        if self.pace == 0:
+            raise ValueError("pace must be a positive number or None, got 0")
         if not isinstance(self.optimiser, Optimiser | None):
             raise TypeError(
                 "optimiser must be a pycrust.continual.Optimiser or None, "

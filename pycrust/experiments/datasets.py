@@ -17,8 +17,9 @@ from pycrust.data.datasets import splits
 from pycrust.data.datasets.files import Framing
 from pycrust.data.pictures import as_bytes
 from pycrust.data.samples import Array, Reading, listing
-from pycrust.replay.inputs import finite
+from pycrust.replay.inputs import real_numbers
 from pycrust.selection.classes import encode
+from pycrust.selection.run import Run
 from pycrust.selection.trust.ranks import places
 
 _HELD_OUT = 0.2  # of each class, where the data has no test set
@@ -140,7 +141,7 @@ def _read_file(
         return values.ravel()
 
     parts = [""] if file.find("x") else ["_train", "_test"] if file.find("x_test") else ["_train"]
-    xs = [finite(np.atleast_1d(read(f"x{part}")), f"{path}: x{part}") for part in parts]
+    xs = [real_numbers(read(f"x{part}"), f"{path}: x{part}", Run.of()) for part in parts]
     ys = [read_labels(f"y{part}", len(x)) for part, x in zip(parts, xs, strict=True)]
     if xs[0].shape[1:] != xs[-1].shape[1:]:
         raise ValueError(f"{path}: x_train is {xs[0].shape}, but x_test is {xs[1].shape}")

@@ -7,13 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from pycrust.replay import support, views
-from pycrust.replay.inputs import finite, joined_embedding
+from pycrust.replay import belief
+from pycrust.replay.inputs import joined_embedding, real_numbers
+from pycrust.replay.quotas import by_medoids
+from pycrust.replay.views import views
+from pycrust.replay.vote import best_vote
 from pycrust.selection import checks, classes
 from pycrust.selection.arrays import Doubles, Floats, Ints, is_tensor, on_host, vector
 from pycrust.selection.run import Run
 from pycrust.selection.sealed import Format
-from pycrust.selection.summary import plain_labels
+from pycrust.selection.summary import is_empty, label_kind, plain_labels
 
 _FORMAT = Format("pycrust.ReplayBuffer", "1", "replay buffer")
 
@@ -55,17 +58,17 @@ class ReplayBuffer:
             embedding: the space to vote and cover in, in place of the inputs: n rows, or a
                 function from a batch of inputs to rows, which is applied to held samples too.
         """
-        x, y = self._checked(x, y)
-        if not len(x):
+        if is_empty(x) and is_empty(y):
             return
+        x, y = self._checked(x, y)
         ids = np.concatenate([self.ids, self.seen + np.arange(len(x))])
         inputs, labels = (_joined(self.x, x), _joined(self.y, y)) if len(self) else (x, y)
         codes = classes.encode(labels, len(ids))[1]
-        given = joined_embedding(embedding, self._embedding, inputs, len(self))
-        spaces = views.views(on_host(inputs, "x") if given is None else given)
-        space, vote = support.best_vote(spaces, codes, self._run)
-        trust = support.judge(vote, support.passed(self.trust, len(ids)))
-        rows = support.cover(space, codes, support.believed(trust, codes), self.capacity, self._run)
+        given = joined_embedding(embedding, self._embedding, inputs, len(self), self._run)
+        spaces = views(on_host(inputs, "x") if given is None else given)
+        space, vote = best_vote(spaces, codes, self._run)
+        trust = belief.judge(vote, belief.passed(self.trust, len(ids)))
+        rows = by_medoids(space, codes, belief.believed(trust, codes), self.capacity, self._run)
         if room := self.capacity - len(rows):
             others = np.delete(np.arange(len(ids)), rows)
             rows = np.concatenate([rows, others[np.argsort(-trust[others], kind="stable")[:room]]])
@@ -112,14 +115,12 @@ class ReplayBuffer:
         return buffer
 
     def _checked(self, x: Any, y: Any) -> tuple[Any, Any]:
-        values = finite(on_host(x, "x"), "x")
-        if values.ndim < 2 or 0 in values.shape[1:]:
-            raise ValueError(f"x must have a row for each sample, got shape {values.shape}")
+        values = real_numbers(x, "x", self._run)
         labels = plain_labels(vector(y, "y", len(values)), len(values))
         x = x.detach() if is_tensor(x) else values
         y = y.detach().reshape(-1) if is_tensor(y) else labels
         for name, held, new in (("x", self.x, x), ("y", self.y, y)):
-            if len(self) and len(new) and _form(held) != _form(new):
+            if len(self) and _form(held) != _form(new):
                 raise ValueError(f"{name} must hold {_form(held)}, as before; got {_form(new)}")
         return x, y
 
@@ -129,9 +130,11 @@ def _form(values: Any) -> str:
     if is_tensor(values):
         kind = "floats" if values.is_floating_point() else "integers"
         kind += f" in tensors on {values.device}"
+    elif values.dtype == np.uint64:  # joined to signed integers, it would turn them into floats
+        kind = "uint64 in arrays"
     else:
-        kind = {"f": "floats", **dict.fromkeys("biu", "integers")}.get(values.dtype.kind, "strings")
-        kind += " in arrays"
+        kinds = {"f": "floats", **dict.fromkeys("biu", "integers")}
+        kind = f"{kinds.get(values.dtype.kind) or label_kind(values)} in arrays"
     return f"{kind} of shape {tuple(values.shape[1:])}" if values.ndim > 1 else kind
 
 

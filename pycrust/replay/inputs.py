@@ -2,17 +2,31 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pycrust.selection.arrays import Floats, on_host
+from pycrust.selection.arrays import Floats, as_rows, is_tensor, on_host
+from pycrust.selection.run import Run
 
 _EMBEDDING_BATCH = 256
 
 
-def joined_embedding(embedding: Any, stored: Any, x: Any, old: int) -> Floats | None:
+def real_numbers(samples: Any, name: str, run: Run) -> NDArray[Any]:
+    """`samples` as a finite host array with a row for each, in a dtype that a file can hold."""
+    values = on_host(samples, name)
+    if values.ndim < 2 or 0 in values.shape[1:]:
+        got = f"shape {values.shape}" if values.ndim else type(samples).__name__
+        raise ValueError(f"{name} must be an array with a row for each sample, got {got}")
+    if values.dtype.kind in "biu":
+        return values.astype(values.dtype.newbyteorder("="), copy=False)
+    rows = as_rows(values.reshape(len(values), math.prod(values.shape[1:])), name, run)
+    return np.asarray(rows.values).reshape(values.shape)
+
+
+def joined_embedding(embedding: Any, stored: Any, x: Any, old: int, run: Run) -> Floats | None:
     """The user's embedding of `x`: by their function, or the `old` stored rows and then theirs."""
     if old and (stored is None) != (embedding is None or callable(embedding)):
         came = "without" if stored is None else "with"
@@ -22,11 +36,10 @@ def joined_embedding(embedding: Any, stored: Any, x: Any, old: int) -> Floats | 
     if embedding is None:
         return None
     if callable(embedding):
-        parts = (
-            embedding(x[at : at + _EMBEDDING_BATCH]) for at in range(0, len(x), _EMBEDDING_BATCH)
-        )
-        return _checked(np.concatenate([on_host(part, "embedding") for part in parts]), len(x))
-    rows = _checked(on_host(embedding, "embedding"), len(x) - old)
+        batches = (x[at : at + _EMBEDDING_BATCH] for at in range(0, len(x), _EMBEDDING_BATCH))
+        parts = [on_host(_applied(embedding, batch), "embedding") for batch in batches]
+        return _checked(np.concatenate(parts), len(x), run)
+    rows = _checked(embedding, len(x) - old, run)
     if old and stored.shape[1] != rows.shape[1]:
         raise ValueError(
             f"embedding must have {stored.shape[1]} columns, as before; got {rows.shape[1]}"
@@ -34,16 +47,15 @@ def joined_embedding(embedding: Any, stored: Any, x: Any, old: int) -> Floats | 
     return np.concatenate([stored, rows]) if old else rows
 
 
-def finite(values: NDArray[Any], name: str) -> NDArray[Any]:
-    if values.dtype.kind not in "biuf":
-        raise TypeError(f"{name} must hold real numbers, got dtype {values.dtype}")
-    if values.dtype.kind == "f" and not (good := np.isfinite(values)).all():
-        row = np.argwhere(~good)[0, 0]
-        raise ValueError(f"{name} must be finite, but row {row} holds NaN or infinity")
-    return values
+def _applied(embedding: Any, batch: Any) -> Any:
+    """On a copy, since a function that works in place would change the samples that are kept."""
+    return embedding(batch.clone() if is_tensor(batch) else batch.copy())
 
 
-def _checked(rows: NDArray[Any], n: int) -> Floats:
+def _checked(embedding: Any, n: int, run: Run) -> Floats:
+    rows = real_numbers(embedding, "embedding", run)
     if rows.ndim != 2 or len(rows) != n:
-        raise ValueError(f"embedding must have a row for each of {n} samples, got {rows.shape}")
-    return finite(rows, "embedding").astype(np.float32)
+        raise ValueError(
+            f"embedding must be 2-D, with a row for each of {n} samples; got {rows.shape}"
+        )
+    return rows.astype(np.float32)

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from pycrust.continual import METHODS, Learner, Settings
 from pycrust.continual.lesson import Kept, Lesson
-from pycrust.continual.methods import Method, puridiver, streaming
+from pycrust.continual.methods import Method, puridiver, samplers
 from pycrust.continual.methods.mixture import low_share
 
 BRIEF = Settings(epochs=1, memory_epochs=1, batch_size=8, pace=None)
@@ -41,7 +41,7 @@ def test_a_reservoir_holds_every_sample_equally_often(lesson_of):
     lesson = lesson_of(torch.zeros(20, 1), torch.zeros(20), 5)
     none, (early, late) = lesson.rows[:0], np.split(lesson.rows, 2)
     held = [
-        streaming.reservoir(lesson, streaming.reservoir(lesson, none, early, late), late, none)
+        samplers.reservoir(lesson, samplers.reservoir(lesson, none, early, late), late, none)
         for _ in range(2000)
     ]
     np.testing.assert_allclose(np.bincount(np.ravel(held)) / 2000, 0.25, atol=0.035)
@@ -50,13 +50,13 @@ def test_a_reservoir_holds_every_sample_equally_often(lesson_of):
 def test_greedy_balanced_evens_out_a_skewed_stream(lesson_of):
     y = torch.tensor([0] * 200 + [1] * 30 + [2] * 30)
     lesson = lesson_of(torch.zeros(260, 1), y, 30)
-    held = streaming.greedy_balanced(lesson, lesson.rows[:0], lesson.rows, lesson.rows[:0])
+    held = samplers.greedy_balanced(lesson, lesson.rows[:0], lesson.rows, lesson.rows[:0])
     assert lesson.sizes(held).tolist() == [10, 10, 10]
 
 
 def test_rainbow_keeps_an_equal_share_of_each_class(lesson_of):
     lesson = lesson_of(torch.randn(90, 6), torch.tensor([0, 0, 1]).repeat(30), 20)
-    held = streaming.rainbow(lesson, lesson.rows[:0], lesson.rows, lesson.rows[:0])
+    held = samplers.rainbow(lesson, lesson.rows[:0], lesson.rows, lesson.rows[:0])
     assert (lesson.sizes(held).tolist(), len(set(held))) == ([10, 10], 20)
 
 

@@ -183,6 +183,45 @@ def test_an_embedding_lets_labels_be_judged_that_the_inputs_cannot():
         learner.learn((x, y))
 
 
+def test_an_embedding_changes_neither_its_network_nor_the_kept_samples():
+    x, y = blobs([0, 1])
+    backbone = nn.Sequential(nn.ReLU(inplace=True), network(8))
+    before = copy.deepcopy(backbone.state_dict())
+    for embedding in (backbone, torch.relu_):
+        learner = Learner(network(), memory=30, settings=BRIEF)
+        learner.learn((x, y), embedding=embedding)
+        assert learner.buffer.x.equal(x[learner.buffer.ids])
+    torch.testing.assert_close(backbone.state_dict(), before, rtol=0, atol=0)
+    assert backbone.training
+
+
+def test_a_tied_head_is_tied_again_after_an_error():
+    def fail(done, total):
+        if done:
+            raise KeyboardInterrupt
+
+    model = nn.Sequential(nn.EmbeddingBag(4, 8), nn.Linear(8, 4))
+    model[1].weight, before = model[0].weight, model[0].weight.detach().clone()
+    tokens = torch.arange(40)[:, None] % 4
+    with pytest.raises(KeyboardInterrupt):
+        Learner(model, settings=BRIEF).learn((tokens, tokens + 3), progress=fail)
+    assert model[1].weight is model[0].weight
+    assert model[1].weight.equal(before)
+    assert model[1].out_features == len(model[1].bias) == 4
+
+
+def test_a_learner_that_was_loaded_for_inference_saves_and_learns_on(tmp_path):
+    settings = Settings(1, 1, pace=np.float32(0.5), strength=np.int64(10))
+    learner, model = Learner(network(), "ewc", settings=settings), network()
+    learner.learn(blobs([0, 1, 2]))
+    learner.save(tmp_path / "learner")
+    with torch.inference_mode():
+        resumed = Learner.load(tmp_path / "learner", model)
+        resumed.learn(blobs([1, 2]))
+    learner.learn(blobs([1, 2]))
+    same(learner, resumed)
+
+
 def test_an_interruption_changes_nothing_and_the_global_random_state_is_left_alone():
     learner = Learner(network(), settings=QUICK)
     learner.learn(blobs([0, 1]))

@@ -42,11 +42,38 @@ def test_updates_by_mini_batch_clean_the_buffer_too():
     assert purity(buffer, data, arrivals) > 0.93
 
 
-@pytest.mark.parametrize("scale", [1, 1e-6, 1e6])
-def test_clean_labels_are_believed_and_every_mode_is_covered(scale):
+@pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e-6, 0), (1e6, 0), (1e45, 0), (1, 1e10)])
+def test_clean_labels_are_believed_and_every_mode_is_covered(scale, offset):
     data, buffer = blobs(), pycrust.ReplayBuffer(6)
-    buffer.update(scale * data.x, data.y // 3)
+    buffer.update(scale * data.x.astype(float) + offset, data.y // 3)
     assert sorted(data.y[buffer.ids]) == list(range(6))
+
+
+@pytest.mark.parametrize("n", [300, 3000])
+@pytest.mark.parametrize("noise_scale", [1e-3, 1e3])
+def test_the_vote_finds_the_better_view_whether_it_is_the_plain_or_the_normalised(n, noise_scale):
+    """Loud columns drown the plain rows; a host of quiet ones drowns the normalised."""
+    data, width = blobs(n, rate=0.4), 2000 if noise_scale < 1 else 3
+    idle = noise_scale * np.random.default_rng(1).standard_normal((n, width), np.float32)
+    buffers = [pycrust.ReplayBuffer(60, threads=threads) for threads in (1, 3)]
+    for buffer in buffers:
+        buffer.update(np.hstack([data.x, idle]), data.y)
+    assert purity(buffer, data, [np.arange(n)]) > 0.95
+    assert buffers[0].trust.tolist() == buffers[1].trust.tolist()
+
+
+def test_a_class_of_one_that_the_trial_of_views_misses_is_kept():
+    x, buffer = blobs(9000).x, pycrust.ReplayBuffer(4)
+    buffer.update(x, np.arange(9000) == 1)
+    assert 1 in buffer.ids
+
+
+def test_an_embedding_that_works_in_place_changes_no_sample():
+    data, buffer = blobs(60), pycrust.ReplayBuffer(10)
+    x = data.x.copy()
+    buffer.update(x, data.y, embedding=lambda rows: np.negative(rows, out=rows))
+    assert x.tolist() == data.x.tolist()
+    assert buffer.x.tolist() == data.x[buffer.ids].tolist()
 
 
 @pytest.mark.parametrize("names", [["cat", "dog", "heron"], [-4, 70, 900]])
@@ -84,10 +111,13 @@ def test_bad_input_is_named_and_changes_nothing():
         buffer.sample(1)
     buffer.update(data.x, data.y)
     held = buffer.ids.tolist()
+    buffer.update([], [])
     for arguments, message in [
         ((np.where(np.arange(60)[:, None] == 4, np.nan, data.x), data.y), "row 4"),
         ((data.x[:, :3], data.y), r"shape \(10,\), as before"),
         ((data.x, data.y.astype(str)), "y must hold integers"),
+        ((data.x, data.y.astype(np.uint64)), "got uint64"),
+        (({"image": data.x}, data.y), "got dict"),
         ((data.x, data.y[:5]), "one entry for each of 60"),
         ((data.x, data.y, data.x), "every time or never"),
     ]:
@@ -120,6 +150,9 @@ FORMS = {
     "arrays": lambda x, y: (x, y),
     "tensors": lambda x, y: (torch.from_numpy(x).bfloat16(), torch.from_numpy(y)),
     "names": lambda x, y: (torch.from_numpy(x), y.astype(str).astype(object)),
+    "big-endian floats": lambda x, y: (x.astype(">f4"), y),
+    "big-endian integers": lambda x, y: (x.astype(">i2"), y),
+    "objects, as from a table": lambda x, y: (x.astype(object), y),
     "embedded": lambda x, y: (x > 1, y.astype(object), x),
 }
 

@@ -15,6 +15,7 @@ from pycrust.continual.methods import (
     plain,
     puridiver,
     robust,
+    samplers,
     streaming,
 )
 
@@ -41,9 +42,9 @@ METHODS = {
     "joint-crust": Method(crust.joint, joint=True),
     "der": Method(partial(der.learn, beta=0.0)),
     "der++": Method(partial(der.learn, beta=0.5)),
-    "reservoir-dividemix": _with_dividemix(streaming.reservoir),
-    "greedy-dividemix": _with_dividemix(streaming.greedy_balanced),
-    "rainbow-dividemix": _with_dividemix(streaming.rainbow),
+    "reservoir-dividemix": _with_dividemix(samplers.reservoir),
+    "greedy-dividemix": _with_dividemix(samplers.greedy_balanced),
+    "rainbow-dividemix": _with_dividemix(samplers.rainbow),
     "puridiver": Method(
         partial(streaming.learn, sampler=puridiver.sample, rehearse=puridiver.rehearse)
     ),

@@ -17,6 +17,7 @@ from torch.nn import functional
 
 from pycrust.continual.lesson import Lesson
 from pycrust.continual.methods.mixture import low_share
+from pycrust.continual.methods.streaming import losses, warm_up
 from pycrust.models.borrowing import borrowed
 from pycrust.selection.arrays import Doubles, Ints
 from pycrust.training.classifier import Classifier
@@ -42,16 +43,6 @@ def rehearse(lesson: Lesson, held: Ints) -> None:
             clean[held] = low_share(losses(peer, held, peer.classifier.read(own.plain(held))[1]))
             loss = partial(_loss, own, peer, clean, _UNLABELLED_WEIGHT * min(ramp, 1))
             trainer.epoch(own.batches(held), loss)
-
-
-def warm_up(epochs: int) -> int:
-    """How many of the rehearsal's epochs are plain cross-entropy: 10 of the published 40."""
-    return epochs // 4
-
-
-def losses(lesson: Lesson, rows: Ints, logits: Tensor) -> Doubles:
-    labels = torch.from_numpy(lesson.y[rows])
-    return functional.cross_entropy(logits, labels, reduction="none").double().numpy()
 
 
 def _loss(own: Lesson, peer: Lesson, clean: Doubles, weight: float, rows: Ints) -> Tensor:

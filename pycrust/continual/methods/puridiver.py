@@ -14,8 +14,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from pycrust.continual.lesson import Lesson
-from pycrust.continual.methods.dividemix import losses, warm_up
 from pycrust.continual.methods.mixture import low_share
+from pycrust.continual.methods.streaming import losses, warm_up
 from pycrust.selection.arrays import Bools, Doubles, Ints
 from pycrust.training.augment import cutout
 

@@ -13,7 +13,10 @@ from torch.nn import functional
 
 from pycrust.continual.lesson import Kept, Lesson
 from pycrust.continual.methods import screening
-from pycrust.replay import support, views
+from pycrust.replay.belief import believed, judge, passed, weigh
+from pycrust.replay.quotas import by_medoids
+from pycrust.replay.views import View, directions, views
+from pycrust.replay.vote import Vote, best_vote, vote
 from pycrust.selection.arrays import Bools, Doubles, Floats, Ints, on_host
 from pycrust.selection.run import Run
 
@@ -44,9 +47,9 @@ def learn(lesson: Lesson) -> Kept:
     run = Run.of(**lesson.engine_options())
     screen = screening.screen(lesson, run)
     lesson = screen.lesson
-    held = support.passed(lesson.columns.get("trust", torch.zeros(0)).numpy(), len(lesson.y))
+    held = passed(lesson.columns.get("trust", torch.zeros(0)).numpy(), len(lesson.y))
     first = _first_vote(lesson, run)
-    trust = np.maximum(support.judge(first, held), held)
+    trust = np.maximum(judge(first, held), held)
     belief = _belief(lesson, trust, lesson.y, np.zeros(len(trust)))
 
     epochs = lesson.settings.all_epochs
@@ -60,54 +63,55 @@ def learn(lesson: Lesson) -> Kept:
         for batches in [lesson.batches(rows, belief.weights[rows]) for _ in range(start, end)]:
             trainer.epoch(batches, loss)
 
-    among, columns = screen.shortlist(support.believed(belief.trust, lesson.y))
-    space = support.space_of(_look(lesson)[0], run)
-    rows = support.cover(space, lesson.y, among, lesson.capacity, run)
+    among, columns = screen.shortlist(believed(belief.trust, lesson.y))
+    space = _look(lesson)[0].space(run)
+    rows = by_medoids(space, lesson.y, among, lesson.capacity, run)
     stored = {"trust": belief.trust, **columns}
     return Kept(screen.rows[rows], {name: torch.from_numpy(stored[name][rows]) for name in stored})
 
 
-def _first_vote(lesson: Lesson, run: Run) -> support.Vote:
+def _first_vote(lesson: Lesson, run: Run) -> Vote:
     """In the best of the spaces that the new labels have not shaped."""
-    spaces = [*views.views(on_host(lesson.x, "data")), _look(lesson)[0]]
+    spaces = [*views(on_host(lesson.x, "data")), _look(lesson)[0]]
     if lesson.embedding is not None:
-        spaces += views.views(lesson.embedding)
-    return support.best_vote(spaces, lesson.y, run)[1]
+        spaces += views(lesson.embedding)
+    return best_vote(spaces, lesson.y, run)[1]
 
 
-def _look(lesson: Lesson) -> tuple[Floats, Floats]:
+def _look(lesson: Lesson) -> tuple[View, Floats]:
+    """The network's features and probabilities."""
     features, logits = lesson.classifier.read(lesson.x)
-    return views.directions(features.numpy()), logits.softmax(1).numpy()
+    return View(directions(features.numpy())), logits.softmax(1).numpy()
 
 
-def _review(lesson: Lesson, first: support.Vote, held: Bools, run: Run) -> _Belief:
+def _review(lesson: Lesson, first: Vote, held: Bools, run: Run) -> _Belief:
     """Join the first vote, one among the network's features, and the network's own answer.
 
     The network has trained on believed samples only, so its opinion of the others is its own.
     """
     y, rows = lesson.y, lesson.rows
     features, probabilities = _look(lesson)
-    votes = [first, support.vote(support.space_of(features, run), y, run)]
-    merits = np.array([vote.merit for vote in votes]) ** 2 + 1e-9
+    votes = [first, vote(features.space(run), y, run)]
+    merits = np.array([one.merit for one in votes]) ** 2 + 1e-9
     others = probabilities * (lesson.counts > 0)
     others[rows, y] = -1
     rival = others.argmax(1)
     say = _NETWORK_SAY if lesson.classifier.body_parameters() else _HEAD_SAY
 
     def backing(classes: Ints) -> Floats:
-        by_vote = np.average([np.minimum(vote.of(classes), 1) for vote in votes], 0, merits)
+        by_vote = np.average([np.minimum(one.of(classes), 1) for one in votes], 0, merits)
         by_network = probabilities[rows, classes] / (1 - _SMOOTHING)
         return np.asarray((1 - say) * by_vote + say * by_network, np.float32)
 
-    informed = any(vote.merit for vote in votes)
+    informed = any(one.merit for one in votes)
     own = backing(y) * informed
-    trust, corrected = support.weigh(own, backing(rival), y, held, _REVIEW_UNNAMED)
+    trust, corrected = weigh(own, backing(rival), y, held, _REVIEW_UNNAMED)
     return _belief(lesson, trust, rival, corrected)
 
 
 def _belief(lesson: Lesson, trust: Doubles, rival: Ints, corrected: Doubles) -> _Belief:
     given = lesson.y
-    kept = (trust > 0.5) | support.believed(trust, given)
+    kept = (trust > 0.5) | believed(trust, given)
     swapped = ~kept & (corrected > _RELABEL)
     labels = np.where(swapped, rival, given)
     weights = kept * np.maximum(trust, 0.5) ** 2 + swapped * corrected
