@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from avalanche.training.storage_policy import ExemplarsBuffer
 from torch.nn import functional
 
 from pycrust.models.borrowing import borrowed
+from pycrust.models.embedding import embedded
 from pycrust.models.samples import as_samples
 from pycrust.replay import ReplayBuffer
 
@@ -34,6 +36,8 @@ class CoresetBuffer(ExemplarsBuffer):  # type: ignore[misc]
     ) -> None:
         super().__init__(max_size)
         self._held = ReplayBuffer(max_size, seed=seed)
+        if isinstance(embedding, torch.nn.Module):
+            embedding = partial(embedded, embedding)
         self._embedding, self._seed = embedding, seed
 
     def update(self, strategy: Any, **_: Any) -> None:
@@ -42,11 +46,7 @@ class CoresetBuffer(ExemplarsBuffer):  # type: ignore[misc]
     def post_adapt(self, agent_state: Any, exp: Any) -> None:
         if not len(exp.dataset):
             return
-        module = self._embedding if isinstance(self._embedding, torch.nn.Module) else None
-        with (
-            borrowed(torch.nn.Identity() if module is None else module, seed=self._seed),
-            torch.no_grad(),
-        ):
+        with borrowed(torch.nn.Identity(), seed=self._seed), torch.no_grad():  # for the seed
             parts = [(self._rows(x), y) for x, y, *_ in as_samples(exp.dataset.eval())]
         x, y = map(torch.cat, zip(*parts, strict=True))
         # Joining to an empty data set would drop the task labels.
@@ -69,8 +69,6 @@ class CoresetBuffer(ExemplarsBuffer):  # type: ignore[misc]
         self._held = held
 
     def _rows(self, x: torch.Tensor) -> torch.Tensor:
-        if isinstance(self._embedding, torch.nn.Module):
-            x = x.to(next(self._embedding.parameters(), x).device)
         if self._embedding is not None:
             return torch.as_tensor(self._embedding(x)).flatten(1).cpu()
         large = x.ndim == 4 and min(x.shape[2:]) > _SIDE

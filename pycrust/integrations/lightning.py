@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.utilities import CombinedLoader
 from torch import nn
 from torch.utils.data import DistributedSampler
 
@@ -37,11 +38,15 @@ class Reselect(Callback):  # type: ignore[misc]
 
     @property
     def selection(self) -> Selection | None:
-        """The coreset in use, or None during the warm-up."""
-        return self.sampler.coreset.selection
+        """The coreset in use, or None until the warm-up is over."""
+        return None if self.sampler.trainer is None else self.sampler.coreset.selection
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         model = pl_module if self._model is None else self._model
+        if type(model).forward is LightningModule.forward and "forward" not in vars(model):
+            raise TypeError(
+                f"{type(model).__name__} has no forward: give Reselect the classifier as model="
+            )
         if stage == "fit" or self.sampler.trainer is None:
             self.sampler.follow(trainer, CoresetSampler(model, *self._arguments, **self._options))
         # Lightning reads an epoch's length only when it reloads, and ours changes.
@@ -74,20 +79,29 @@ class _Following(DistributedSampler[int]):
     @property
     def coreset(self) -> CoresetSampler:
         if self.trainer is None:
-            raise ValueError("this sampler needs its Reselect among the Trainer's callbacks")
+            raise ValueError(
+                "this sampler draws only in a Trainer that has its Reselect as a callback"
+            )
         return self._coreset
 
     def __len__(self) -> int:
+        if self.trainer is None:
+            return self._count
         return self.coreset.length(self.trainer.current_epoch)
 
     def __iter__(self) -> Iterator[int]:
         self.coreset.set_epoch(self.trainer.current_epoch)
-        loader = self.trainer.train_dataloader
-        # Indices into a split would draw other samples, perhaps held-out ones, from the whole set.
-        if getattr(loader, "sampler", None) is self and len(loader.dataset) != self._count:
+        for loader in CombinedLoader(self.trainer.train_dataloader).flattened:
+            self._check(loader)
+        self.drawn = True
+        yield from self.coreset
+
+    def _check(self, loader: Any) -> None:
+        """Indices into a split would draw other samples, perhaps held-out ones, from the whole."""
+        owners = loader, getattr(loader, "batch_sampler", None)
+        is_ours = any(getattr(owner, "sampler", None) is self for owner in owners)
+        if is_ours and len(loader.dataset) != self._count:
             raise ValueError(
                 f"Reselect was given {self._count} samples, but the training DataLoader has "
                 f"{len(loader.dataset)}: give both the same ones"
             )
-        self.drawn = True
-        yield from self.coreset

@@ -11,6 +11,8 @@ from skactiveml.utils import MISSING_LABEL, is_labeled
 from sklearn import clone
 
 from pycrust import select
+from pycrust.selection import checks
+from pycrust.selection.summary import COORDINATE_METRICS
 
 
 class MedoidSampling(SingleAnnotatorPoolQueryStrategy):  # type: ignore[misc]
@@ -51,7 +53,7 @@ class MedoidSampling(SingleAnnotatorPoolQueryStrategy):  # type: ignore[misc]
         picks = select(
             rows,
             batch_size,
-            metric=self.metric,
+            metric=checks.one_of(self.metric, "metric", COORDINATE_METRICS),
             sample_weight=weights,
             keep=np.arange(len(pool), len(rows)),
             seed=self.random_state_.randint(2**31),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from numbers import Integral
 from typing import Any
 
@@ -136,14 +137,19 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, 
         both = X, self.cluster_centers_
         if self.metric == "cosine":  # zero vectors get a direction of their own
             return [np.column_stack([rows, ~rows.any(1)]) for rows in both]
-        # The Gram form cancels on offsets.
-        return [rows - self.cluster_centers_[0] for rows in both]
+        # The Gram form cancels on offsets, and its squares may not fit a float32.
+        return [rows - self.cluster_centers_[0].astype(np.float64) for rows in both]
 
 
 def _seed(random_state: Any) -> int:
-    if isinstance(random_state, Integral):  # starting a RandomState takes as long as a small fit
-        return checks.integer(int(random_state), "random_state", 0)
+    return (_remembered if isinstance(random_state, Integral) else _drawn)(random_state)
+
+
+def _drawn(random_state: Any) -> int:
     return int(check_random_state(random_state).randint(2**31))
+
+
+_remembered = lru_cache(_drawn)  # starting a RandomState takes as long as a small fit
 
 
 def _clusters(space: Space, medoids: Ints, rows: Ints, run: Run) -> Ints:

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import reference
 import torch
+from torch.utils import data
 
 pytestmark = pytest.mark.slow
 
@@ -35,6 +36,34 @@ def test_lightning_refuses_a_loader_without_the_sampler_or_of_other_samples(tmp_
         fit(tmp_path, 1, sampled=False)
     with pytest.raises(ValueError, match="given 80 samples, but the training DataLoader has 120"):
         fit(tmp_path, 1, chosen_from=torch.utils.data.Subset(DATA, range(40, 120)))
+
+
+@pytest.mark.parametrize("form", ["batch sampler", "mapping"])
+def test_lightning_refuses_other_samples_in_any_form_of_loader(form):
+    from lightning_training import DATA, Recorder, Reselect, lightning
+
+    callback = Reselect(data.Subset(DATA, range(40, 120)), 30)
+    if form == "mapping":
+        loader = {"main": data.DataLoader(DATA, 16, sampler=callback.sampler)}
+    else:
+        loader = data.DataLoader(DATA, batch_sampler=data.BatchSampler(callback.sampler, 16, False))
+    trainer = lightning.Trainer(max_epochs=1, callbacks=[callback], barebones=True)
+    with pytest.raises(ValueError, match="given 80 samples"):
+        trainer.fit(Recorder(), loader)
+
+
+def test_lightning_needs_a_forward_and_says_so_before_the_warm_up():
+    from lightning_training import DATA, Recorder, Reselect, lightning
+
+    class StepsOnly(Recorder):
+        forward = lightning.LightningModule.forward
+
+    callback = Reselect(DATA, 30)
+    loader = data.DataLoader(DATA, 12, sampler=callback.sampler)
+    assert (len(loader), callback.selection) == (10, None)
+    trainer = lightning.Trainer(max_epochs=1, callbacks=[callback], barebones=True)
+    with pytest.raises(TypeError, match=r"StepsOnly has no forward.*model="):
+        trainer.fit(StepsOnly(), loader)
 
 
 def test_lightning_ranks_share_one_selection(tmp_path):
@@ -84,3 +113,10 @@ def test_scikit_activeml_gets_the_greedys_picks(form):
     assert (picks + offset).tolist() == reference.greedy(reference.distances(x), 6, keep=range(5))
     assert np.nanargmax(utilities, 1).tolist() == picks.tolist()
     assert np.isnan(utilities).sum(1).tolist() == [5 - offset + step for step in range(6)]
+
+
+def test_scikit_activeml_refuses_distances_in_place_of_rows():
+    from pycrust.integrations.skactiveml import MedoidSampling
+
+    with pytest.raises(ValueError, match="metric must be one of"):
+        MedoidSampling("precomputed").query(1 - np.eye(3), [0, np.nan, np.nan])

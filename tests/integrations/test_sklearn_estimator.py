@@ -23,3 +23,20 @@ def test_the_attributes_agree_with_the_distances(metric):
     np.testing.assert_allclose(fitted.transform(x), distances, atol=1e-6)
     assert fitted.inertia_ == pytest.approx(distances.min(1) @ weights, rel=1e-5)
     assert fitted.score(x, sample_weight=weights) == pytest.approx(-fitted.inertia_, rel=1e-5)
+
+
+@pytest.mark.parametrize("scale", [1e-25, 1e25])
+def test_distances_whose_squares_do_not_fit_a_float32(scale):
+    x = reference.blobs(60, 4).astype(np.float32)
+    fitted = KMedoids(3).fit(x * np.float32(scale))
+    expected = reference.distances(x)[:, fitted.medoid_indices_]
+    np.testing.assert_allclose(fitted.transform(x * np.float32(scale)) / scale, expected, atol=1e-4)
+
+
+def test_an_integer_random_state_stands_for_a_random_state_of_that_seed():
+    x = reference.blobs(3000, 4)
+    first, again, drawn, other = (
+        KMedoids(20, solver="approximate", refine=False, random_state=state).fit(x).medoid_indices_
+        for state in (3, 3, np.random.RandomState(3), 4)
+    )
+    assert first.tolist() == again.tolist() == drawn.tolist() != other.tolist()
