@@ -58,6 +58,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   add_kernels(avx512vnni ${avx512} -mavx512vnni)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   add_kernels(neon -DPYCRUST_NEON)
+  add_kernels(neondot -DPYCRUST_NEON -march=armv8.2-a+dotprod)
 endif()
 
 if(PROJECT_IS_TOP_LEVEL)

@@ -106,20 +106,24 @@ std::vector<double> screened_sums(Table& table, const Geometry& precise, const f
   double bar =
       bound + 1.25 * std::max(ExactSums(table, weights, team)(order[rank - 1]) - bound, 0.0);
   std::vector<double> found;
-  for (std::vector<int64_t> points;; points.clear()) {
-    const int64_t first = found.size();
-    for (int64_t i = first; i < rank || (i < table.rows.size && sums[order[i]] * kRounding <= bar);
-         ++i) {
-      points.push_back(table.rows[order[i]]);
+  const auto open = [&](int64_t i) {
+    return i < rank || (i < table.rows.size && sums[order[i]] * kRounding <= bar);
+  };
+  // As floats, half the columns take what the bytes have left of the table's memory.
+  const size_t most = pieces(table.columns.size, 2);
+  for (int64_t done = 0; open(done);) {
+    std::vector<int64_t> points;
+    while (points.size() < most && open(done + points.size()))
+      points.push_back(table.rows[order[done + points.size()]]);
+    const Table some(precise, table.columns, {points.data(), int64_t(points.size())}, team);
+    for (const double sum : column_sums(some, weights, team)) {
+      found.push_back(sums[order[done++]] = sum);
     }
-    if (points.empty()) return sums;
-    const Table some(precise, table.columns, {points.data(), static_cast<int64_t>(points.size())},
-                     team);
-    for (const double sum : column_sums(some, weights, team))
-      found.push_back(sums[order[found.size()]] = sum);
+    if (done < rank) continue;
     std::nth_element(found.begin(), found.begin() + rank - 1, found.end());
     bar = found[rank - 1];
   }
+  return sums;
 }
 
 }  // namespace

@@ -7,7 +7,7 @@
 namespace pycrust::cpu {
 namespace {
 
-constexpr int64_t kLeastWidth = 256, kLeastPoints = 512;
+constexpr int64_t kLeastPoints = 512;
 constexpr int64_t kSample = 4 * kPanel;
 
 // Whether a sample's points mostly have another that is much nearer than is typical, as in tight
@@ -39,7 +39,7 @@ std::optional<Geometry> coarse_for_sums(const Geometry& fine, Span rows, Span co
   const Space& space = fine.space;
   if (!fine.kernels.coarse.tile || fine.precomputed()) return {};
   // Residuals become floats, which takes back some of the gain.
-  if (space.features.cols - 4 * space.residuals.cols < kLeastWidth) return {};
+  if (space.features.cols - 4 * space.residuals.cols < fine.kernels.coarse_from_width) return {};
   if (std::min(rows.size, columns.size) < kLeastPoints) return {};
   return Geometry(space, fine.kernels, Grain::bytes);
 }

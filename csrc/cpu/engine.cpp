@@ -5,11 +5,15 @@
 
 #include "cpu/operations.h"
 
+#if defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
 namespace pycrust {
 namespace cpu {
 
 extern const Kernels kernels_baseline, kernels_avx2, kernels_avx512, kernels_avx512vnni,
-    kernels_neon;
+    kernels_neon, kernels_neondot;
 
 std::vector<std::pair<std::string, const Kernels*>> runnable() {
   std::vector<std::pair<std::string, const Kernels*>> sets;
@@ -24,6 +28,9 @@ std::vector<std::pair<std::string, const Kernels*>> runnable() {
     sets.emplace_back("avx2", &kernels_avx2);
   }
 #elif defined(__aarch64__)
+#if defined(HWCAP_ASIMDDP)
+  if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) sets.emplace_back("neondot", &kernels_neondot);
+#endif
   sets.emplace_back("neon", &kernels_neon);
 #endif
   sets.emplace_back("baseline", &kernels_baseline);

@@ -101,6 +101,8 @@ struct Kernels {
 
   // From this depth on, reading a stored bound beats computing it again.
   int64_t store_from_depth;
+  // From this width on, bytes save more on the products than they add to the other steps.
+  int64_t coarse_from_width;
   int64_t room_step;  // a multiple of kPanel, and at least two vectors of floats
 };
 

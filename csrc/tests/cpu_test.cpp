@@ -26,9 +26,9 @@ void check_answers() {
     check_all_sets(Example(250, 211, metric));
     if (metric != Metric::precomputed) check_all_sets(Example(133, 37, metric, 5));
   }
-  check_all_sets(Example(70, 1700, Metric::euclidean));   // in several stretches
-  check_all_sets(Example(1100, 260, Metric::euclidean));  // as bytes
-  check_all_sets(Example(1100, 2, Metric::euclidean));    // along a line
+  check_all_sets(Example(70, 1700, Metric::euclidean));  // in several stretches
+  check_all_sets(Example(530, 515, Metric::euclidean));  // as bytes
+  check_all_sets(Example(600, 2, Metric::euclidean));    // along a line
   check_all_sets(Example(50, 900, Metric::euclidean, 3));
   check_all_sets(Example(200, 9, Metric::euclidean, 0, 1e4));
   check_all_sets(Example(900, 3, Metric::euclidean), {300'000, {}});  // too little for the lists
@@ -40,7 +40,7 @@ void check_answers() {
 
 // Most of these sums are only bounded.
 void check_few_sums() {
-  const Example example(600, 270, Metric::euclidean);
+  const Example example(530, 515, Metric::euclidean);
   const int64_t n = example.n, rank = 30;
   OwnedLists all;
   all.add(0, n);

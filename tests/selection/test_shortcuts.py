@@ -11,7 +11,7 @@ from pycrust.selection.lists import Lists
 from pycrust.selection.run import Run
 from pycrust.selection.space import as_space
 
-N, D = 530, 259
+N, D = 530, 515
 WIDE = {
     "blobs": lambda rng: reference.blobs(N, D),
     "one long column": lambda rng: rng.normal(size=(N, D)) * np.r_[30, np.ones(D - 1)],
@@ -48,7 +48,7 @@ def test_wide_rows(isa, kind, metric):
     assert_nearest(x, 9, metric, np.arange(N))
 
 
-@pytest.mark.parametrize("limit", [None, "1500kB"])
+@pytest.mark.parametrize("limit", [None, "2500kB"])
 def test_wide_gradients(isa, limit):
     rng = np.random.default_rng(0)
     h, labels = np.maximum(reference.blobs(N, D + 20), 0), rng.integers(3, size=N)

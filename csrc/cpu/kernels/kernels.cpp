@@ -19,7 +19,8 @@ namespace {
 #include "cpu/kernels/packing.h"
 #include "cpu/kernels/tiles.h"
 #include "cpu/kernels/scans.h"
-#if defined(__AVX2__)
+#if defined(__AVX2__) || (defined(PYCRUST_NEON) && defined(__ARM_FEATURE_DOTPROD))
+#include "cpu/kernels/byte_simd.h"
 #include "cpu/kernels/bytes.h"
 constexpr Packing kCoarse = {pack<finish_coarse>, byte_tile};
 #else
@@ -52,6 +53,7 @@ const Kernels PYCRUST_KERNELS = {prefetch,
                                  extend,
                                  residual,
                                  kStoreFromDepth,
+                                 32 * kLanes > 256 ? 32 * kLanes : 256,
                                  2 * kLanes > kPanel ? 2 * kLanes : kPanel};
 
 }  // namespace pycrust::cpu

@@ -201,60 +201,7 @@ struct PairSums {
 };
 #endif
 
-#if defined(__AVX2__)
-// The same for four bytes below 128. A run of these begins with a word that both points add.
-struct ByteSums {
-  using Shorts = uint16_t __attribute__((vector_size(kLanes * 4)));
-  using Bits = long long __attribute__((vector_size(kLanes * 4)));
-#if defined(__AVX512VNNI__)
-  Ints sums;
-  static int32_t start_word(int32_t low, int32_t high) { return low + high; }
-  PYCRUST_INLINE void add(Ints a, Ints b) {
-    asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
-  }
-  PYCRUST_INLINE Floats value() const { return __builtin_convertvector(sums, Floats); }
-#else
-  Shorts sums;  // they wrap around, so only the total of a run has to fit
-  static int32_t start_word(uint32_t low, uint32_t high) { return (low & 0xffff) | high << 16; }
-  PYCRUST_INLINE void add(Ints a, Ints b) {
-    sums += (Shorts)PYCRUST_X86(maddubs_epi16)((Bits)a, (Bits)b);
-    asm("" : "+v"(sums));
-  }
-  PYCRUST_INLINE Floats value() const {
-    const auto pairs = (Ints)PYCRUST_X86(madd_epi16)((Bits)sums, (Bits)(Shorts{} + 1));
-    return __builtin_convertvector(pairs, Floats);
-  }
-#endif
-  PYCRUST_INLINE void start(Ints a, Ints b) { sums = (decltype(sums))a + (decltype(sums))b; }
-};
-
-PYCRUST_INLINE Floats magnitude(Floats x) { return (Floats)((Ints)x & 0x7fffffff); }
-
-// Takes lanes from `a` and `b` in turns, and fills first the one and then the other.
-PYCRUST_INLINE void interleave(Floats& a, Floats& b) {
-#if defined(__AVX512F__)
-  const Ints lanes = lane_numbers() / 2 + lane_numbers() % 2 * kLanes;
-  const Floats first = _mm512_permutex2var_ps(a, (__m512i)lanes, b);
-  b = _mm512_permutex2var_ps(a, (__m512i)(lanes + kWide), b), a = first;
-#else
-  const Floats low = _mm256_unpacklo_ps(a, b), high = _mm256_unpackhi_ps(a, b);
-  a = _mm256_permute2f128_ps(low, high, 0x20), b = _mm256_permute2f128_ps(low, high, 0x31);
-#endif
-}
-
-// The lanes are below 128.
-PYCRUST_INLINE void store_bytes(uint8_t* to, Ints v) {
-#if defined(__AVX512F__)
-  store(to, _mm512_cvtepi32_epi8((__m512i)v));
-#else
-  const __m128i shorts =
-      _mm_packs_epi32(_mm256_castsi256_si128((__m256i)v), _mm256_extracti128_si256((__m256i)v, 1));
-  store(to, _mm_cvtsi128_si64(_mm_packs_epi16(shorts, shorts)));
-#endif
-}
-#else
-struct ByteSums;
-#endif
+struct ByteSums;  // only some instruction sets have them
 
 struct FloatSums {
   Floats sums;
