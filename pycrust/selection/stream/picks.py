@@ -26,6 +26,8 @@ from pycrust.selection.weighting import sample_weights, scaled
 from pycrust.selection.work import Work
 
 _MOST_PAIRS = 3e8  # of a delegate and a centre, that are all compared
+# Wrong labels lie mostly on the fringe, so at the centre of a pick's clusters this trust will do.
+_CENTRAL_TRUST = 0.9
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -85,8 +87,7 @@ def from_clusters(clusters: Table, plan: Plan, run: Run) -> StreamSelection:
 
     members = Lists.by_key(groups, len(budgets))
     homes = Lists.by_key(_assigned(space, picks, budgets, members, run)[0], len(picks))
-    # Wrong labels lie on the fringe, so at the centre of a pick's clusters less trust will do.
-    picks = _recentred(space, homes, eligible | (trust > 0.5), masses, run)
+    picks = _recentred(space, homes, eligible | (trust > _CENTRAL_TRUST), masses, run)
 
     owners, apart = _assigned(space, picks, budgets, members, run)
     rows = members.items
@@ -123,10 +124,7 @@ def _judged(clusters: Table, budgets: Ints, plan: Plan, run: Run) -> tuple[Doubl
     if plan.method != "robust":
         return np.ones(len(clusters["id"])), np.ones(len(clusters["id"]), bool)
     space = as_space(clusters["point"], plan.metric, "x", run)
-    codes = grouped(clusters, True)[1]
-    # The verdict is stricter the larger the share picked, which is that of all rows seen.
-    share = len(codes) / clusters["count"].sum()
-    wanted = np.ceil(budgets * share).astype(np.int64) if plan.by_class else None
+    codes, wanted = grouped(clusters, True)[1], budgets if plan.by_class else None
     with run.ledger.stage("vote"):
         verdict = assess(space, codes, wanted, metric=plan.metric, embedding=None, run=run)
     return verdict.trust, verdict.trusted
