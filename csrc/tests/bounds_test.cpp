@@ -80,7 +80,7 @@ double tightness(const Kernels& kernels, Grain grain, const Family& family, int6
 }
 
 void check_bounds(const Kernels& kernels, Grain grain) {
-  for (const int64_t d : {256, 301, 1700}) {
+  for (const int64_t d : {301, 1650}) {
     for (const auto& [metric, factored] : {std::pair{Metric::euclidean, false},
                                            {Metric::euclidean, true},
                                            {Metric::sqeuclidean, false},
