@@ -16,7 +16,7 @@ from pycrust.selection.space import Space
 
 # Pairs times (width + 40) that are still searched in full: about half a second on two cores.
 _FULL_WORK = 2.5e11
-_FLAT = 3  # up to this width, cells miss next to nothing, so they take over 200 times as soon
+_FLAT = 3  # up to this width, cells miss next to nothing, so they take over 20 times as soon
 _PROBES, _ROUGH_PROBES = 12, 4  # cells that each point of the base lists
 _SMALL_BASE, _SMALL_ROUGH_BASE = 2048, 512  # up to these, cells save nothing
 _FEW_PAIRS = 2e6  # nor do they here, even in a rough search
@@ -45,7 +45,7 @@ def nearest(
 
     A `rough` search goes through cells as soon as that saves any time, and misses more.
     """
-    allowed = _FULL_WORK / (space.width + 40) / (200 if space.width <= _FLAT else 1)
+    allowed = _FULL_WORK / (space.width + 40) / (20 if space.width <= _FLAT else 1)
     full = (
         space.metric == "precomputed"
         or len(base) <= max(_SMALL_ROUGH_BASE if rough else _SMALL_BASE, 16 * count)

@@ -73,9 +73,9 @@ class Engine {
   virtual void cover(const Space& space, const Cover& problem, const Limits& limits) = 0;
 
   // out (one value a candidate) = the weighted sum of its distances to its block's samples.
-  // Values are good to about 1e-6, and exact wherever that decides the order of the ranks[b]
-  // smallest in block b. Beyond those, unless ranks[b] is 0, they may be mere lower
-  // bounds. `weights` has n values, or is null.
+  // Values are good to about 1e-6 (1e-4 among near copies), and exact wherever that decides the
+  // order of the ranks[b] smallest in block b. Beyond those, unless ranks[b] is 0, they may be mere
+  // lower bounds. `weights` has n values, or is null.
   virtual void sums(const Space& space, const Blocks& blocks, const float* weights,
                     const int64_t* ranks, double* out, const Limits& limits) = 0;
 
