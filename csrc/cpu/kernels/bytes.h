@@ -151,12 +151,12 @@ PYCRUST_INLINE Floats square_from_below(const Tile& tile, int r, int v, Floats p
 template <int kRows, bool kFactored>
 void byte_tiles(const Layout& layout, const int32_t* a, int64_t rows, const int32_t* b,
                 int64_t cols, float* out, int64_t stride) {
-  constexpr int64_t kChunkWords = 1 + kChunk / 4, kStep = kStretch / kChunkWords * kChunkWords;
+  constexpr int64_t kChunkWords = 1 + kChunk / 4, kPass = kStretch / kChunkWords * kChunkWords;
   const int64_t end = kByteTerms + layout.feature_words;
-  for (int64_t from = kByteTerms; from < end; from += kStep) {
+  for (int64_t from = kByteTerms; from < end; from += kPass) {
     each_tile<ByteSums, kRows>(
         layout, a, rows, b, cols, out, stride, [&](auto tile, float* at) PYCRUST_INLINE_LAMBDA {
-          for (int64_t word = from; word < smaller(from + kStep, end); word += kChunkWords) {
+          for (int64_t word = from; word < smaller(from + kPass, end); word += kChunkWords) {
             tile.add(word, smaller(kChunkWords, end - word), word == kByteTerms, at, stride);
           }
         });
