@@ -12,9 +12,9 @@ ROOT = Path(pycrust.__file__).parent
 LAYERS = [
     ["atomic", "optional"],
     ["selection"],
-    ["data", "distributed", "machine", "replay"],
+    ["data", "distributed", "machine"],
     ["models"],
-    ["attacks", "training"],
+    ["attacks", "replay", "training"],
     ["consolidation"],
     ["active", "continual"],
     ["experiments", "integrations", "profiling"],

@@ -7,7 +7,6 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -18,7 +17,6 @@ from pycrust.continual.lesson import Lesson
 from pycrust.continual.methods import METHODS
 from pycrust.continual.settings import Settings
 from pycrust.models.borrowing import borrowed
-from pycrust.models.embedding import embedded
 from pycrust.models.samples import Pairs
 from pycrust.replay.inputs import joined_embedding
 from pycrust.selection import checks
@@ -232,8 +230,6 @@ class Learner:
         augment = defaults.augment_for(self.model, x) if self.augment == "auto" else self.augment
         inputs = torch.cat([held.x.to(x.dtype), x]) if len(held) else x
         stored, run = held.columns.get("embedding"), Run.of(threads=torch.get_num_threads())
-        if isinstance(embedding, nn.Module):
-            embedding = partial(embedded, embedding)
         # A function may run this very model.
         with borrowed(self.model) if callable(embedding) else nullcontext(), torch.no_grad():
             space = joined_embedding(embedding, stored, inputs, len(held), run)

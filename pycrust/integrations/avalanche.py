@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,9 +11,9 @@ from avalanche.training.storage_policy import ExemplarsBuffer
 from torch.nn import functional
 
 from pycrust.models.borrowing import borrowed
-from pycrust.models.embedding import embedded
 from pycrust.models.samples import as_samples
 from pycrust.replay import ReplayBuffer
+from pycrust.replay.inputs import applied
 
 _SIDE = 32  # images are held for the vote at no more than this
 
@@ -36,8 +35,6 @@ class CoresetBuffer(ExemplarsBuffer):  # type: ignore[misc]
     ) -> None:
         super().__init__(max_size)
         self._held = ReplayBuffer(max_size, seed=seed)
-        if isinstance(embedding, torch.nn.Module):
-            embedding = partial(embedded, embedding)
         self._embedding, self._seed = embedding, seed
 
     def update(self, strategy: Any, **_: Any) -> None:
@@ -70,6 +67,6 @@ class CoresetBuffer(ExemplarsBuffer):  # type: ignore[misc]
 
     def _rows(self, x: torch.Tensor) -> torch.Tensor:
         if self._embedding is not None:
-            return torch.as_tensor(self._embedding(x)).flatten(1).cpu()
+            return torch.as_tensor(applied(self._embedding, x)).flatten(1).cpu()
         large = x.ndim == 4 and min(x.shape[2:]) > _SIDE
         return functional.adaptive_avg_pool2d(x.float(), _SIDE) if large else x

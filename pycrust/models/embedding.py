@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,8 +13,14 @@ from pycrust.models.batches import Batch, first_weight, placed
 from pycrust.models.borrowing import borrowed
 
 
-def embedded(network: nn.Module, x: Any) -> Any:
-    """The output for a batch, in eval mode. The network and `x` are left as they were."""
-    with borrowed(network) as inner, torch.no_grad():
+def embedded(network: nn.Module, function: Callable[[Any], Any], x: Any) -> Any:
+    """`function(x)`, where that is `network` or a method of it, in eval mode and without a trace.
+
+    The network itself gets a tensor on its device. What a method takes is its author's affair.
+    """
+    with borrowed(network) as inner:
+        if function is not network:
+            return function(x)
         inputs = as_tensor(x, "x")
-        return Batch.of(placed(inputs, first_weight(inner, inputs)).clone()).run(inner)
+        with torch.no_grad():
+            return Batch.of(placed(inputs, first_weight(inner, inputs))).run(inner)

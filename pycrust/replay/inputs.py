@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,7 @@ def joined_embedding(embedding: Any, stored: Any, x: Any, old: int, run: Run) ->
         return None
     if callable(embedding):
         batches = (x[at : at + _EMBEDDING_BATCH] for at in range(0, len(x), _EMBEDDING_BATCH))
-        parts = [on_host(_applied(embedding, batch), "embedding") for batch in batches]
+        parts = [on_host(applied(embedding, batch), "embedding") for batch in batches]
         return _checked(np.concatenate(parts), len(x), run)
     rows = _checked(embedding, len(x) - old, run)
     if old and stored.shape[1] != rows.shape[1]:
@@ -47,9 +48,15 @@ def joined_embedding(embedding: Any, stored: Any, x: Any, old: int, run: Run) ->
     return np.concatenate([stored, rows]) if old else rows
 
 
-def _applied(embedding: Any, batch: Any) -> Any:
-    """On a copy, since a function that works in place would change the samples that are kept."""
-    return embedding(batch.clone() if is_tensor(batch) else batch.copy())
+def applied(embedding: Any, batch: Any) -> Any:
+    """The user's function or network on a copy of `batch`, since it may work in place."""
+    batch = batch.clone() if is_tensor(batch) else batch.copy()
+    torch, owner = sys.modules.get("torch"), getattr(embedding, "__self__", embedding)
+    if torch is None or not isinstance(owner, torch.nn.Module):
+        return embedding(batch)
+    from pycrust.models.embedding import embedded
+
+    return embedded(owner, embedding, batch)
 
 
 def _checked(embedding: Any, n: int, run: Run) -> Floats:

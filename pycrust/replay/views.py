@@ -16,6 +16,7 @@ from pycrust.selection.space import Space, as_space
 _GRID = 16  # an image is averaged down to this many cells a side, which smooths speckle away
 _MOST_CHANNELS = 4  # in the last axis
 _PART_VALUES = 1 << 18  # that are worked on at once, so that they stay in the cache
+_THREADED_PARTS = 8  # from which threads repay their start
 
 
 class View(NamedTuple):
@@ -59,7 +60,7 @@ def _standardised(rows: NDArray[Any], run: Run) -> Floats:
         _unit(np.divide(rows[part] - mean, spread, out=out[part]))
 
     with ThreadPoolExecutor(run.threads) as pool:
-        each: Any = pool.map if len(parts) > 1 else map
+        each: Any = pool.map if len(parts) >= _THREADED_PARTS else map
         sums = sum(each(lambda part: rows[part].sum(0, np.float64), parts))
         mean = np.asarray(sums / len(rows), rows.dtype)
         spread = _lengths(sum(each(squares, parts)))

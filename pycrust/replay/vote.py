@@ -23,6 +23,7 @@ from pycrust.selection.space import Space
 _VOTERS = 16
 _ROUNDS = 3
 _TRIAL_ROWS = 512  # on which views are compared; one for each class, if that is more
+_NEAREST = 6  # voters that also count by head there
 _STANDARD_ERRORS = 4  # by which neighbours must agree beyond chance
 
 
@@ -56,8 +57,8 @@ class _Poll:
         self._own = self._shares[0] / (self._shares.sum(0) + 1e-9)
 
     def agreement(self) -> float:
-        """The labels' backers by weight and by head. Either alone picks the worse space oftener."""
-        backers = self._codes.take(self._voters) == self._codes[:, None]
+        """The labels' backers by weight, and the nearest by head: either alone misleads more."""
+        backers = self._codes.take(self._voters[:, :_NEAREST]) == self._codes[:, None]
         return float(self._own.sum() + np.count_nonzero(backers) / backers.shape[1])
 
     def finish(self) -> Vote:

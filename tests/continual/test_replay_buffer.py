@@ -6,6 +6,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch import nn
 
 import pycrust
 from pycrust.data import noise, scenarios
@@ -74,6 +75,20 @@ def test_an_embedding_that_works_in_place_changes_no_sample():
     buffer.update(x, data.y, embedding=lambda rows: np.negative(rows, out=rows))
     assert x.tolist() == data.x.tolist()
     assert buffer.x.tolist() == data.x[buffer.ids].tolist()
+
+
+@pytest.mark.parametrize("as_method", [False, True])
+def test_a_network_embeds_in_eval_mode_and_is_left_as_it_was(as_method):
+    data, (ours, plain) = blobs(257, rate=0.3), (pycrust.ReplayBuffer(30) for _ in range(2))
+    x, network = torch.from_numpy(data.x), nn.Sequential(nn.BatchNorm1d(10), nn.Dropout(0.9))
+    network.append(nn.Dropout().eval())
+    ours.update(
+        x if as_method else data.x, data.y, embedding=network.forward if as_method else network
+    )
+    assert [module.training for module in network] == [True, True, False]
+    assert network[0].num_batches_tracked == 0
+    plain.update(x, data.y, embedding=network.eval()(x))
+    assert ours.ids.tolist() == plain.ids.tolist()
 
 
 @pytest.mark.parametrize("names", [["cat", "dog", "heron"], [-4, 70, 900]])
