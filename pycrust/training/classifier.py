@@ -83,11 +83,14 @@ class Classifier:
         present = self.read(x[:2])[1].shape[1]
         if classes <= present:
             return present
-        if not self._head.is_linear:
-            raise ValueError(
-                f"data has class {classes - 1}, but the model has {present} outputs, and its head "
-                "cannot grow because it is not a plain linear layer"
-            )
+        # A weight that is computed, as under weight norm, is no parameter of the layer's own.
+        weights = [dict(one.named_parameters(recurse=False)).get("weight") for one in self.layers]
+        refusal = f"data has class {classes - 1}, but the model has {present} outputs, and its head"
+        for weight in weights:
+            if weight is None or not self._head.is_linear:
+                raise ValueError(f"{refusal} cannot grow because it is not a plain linear layer")
+            if not weight.requires_grad:
+                raise ValueError(f"{refusal} is frozen, so a new output could never learn")
         for layer in self.layers:
             _resize(layer, classes)
         return classes

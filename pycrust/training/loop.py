@@ -13,6 +13,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
+from pycrust.models.arguments import amount
 from pycrust.selection.arrays import Ints
 from pycrust.training.adam import Adam
 
@@ -38,10 +39,12 @@ class Optimiser:
     decay: float | None = None
 
     def __post_init__(self) -> None:
-        for name in ("rate", "head_rate", "decay"):
-            value = getattr(self, name)
-            if value is not None and not 0 < value < math.inf:
+        for name in ("rate", "head_rate", "weight_decay", "decay"):
+            if (value := getattr(self, name)) is None:
+                continue
+            if name != "weight_decay" and not value > 0:
                 raise ValueError(f"{name} must be a positive number, got {value}")
+            object.__setattr__(self, name, amount(value, name))  # a plain float, for JSON
 
     def factor(self, epoch: float, epochs: int) -> float:
         """What the rates are multiplied by, `epoch` epochs into a phase of `epochs`."""

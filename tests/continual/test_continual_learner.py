@@ -1,4 +1,5 @@
 import copy
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -195,6 +196,23 @@ def test_an_embedding_changes_neither_its_network_nor_the_kept_samples():
     assert backbone.training
 
 
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda head: head.requires_grad_(False), "is frozen"),
+        (nn.utils.parametrizations.weight_norm, "not a plain linear layer"),
+    ],
+)
+def test_a_head_that_could_not_learn_new_outputs_is_refused_only_when_it_needs_some(
+    change, message
+):
+    learner = Learner(model := network(), settings=BRIEF)
+    change(model[-1])
+    learner.learn(blobs([0, 1]))
+    with pytest.raises(ValueError, match=f"class 2.*{message}"):
+        learner.learn(blobs([1, 2]))
+
+
 def test_a_tied_head_is_tied_again_after_an_error():
     def fail(done, total):
         if done:
@@ -212,6 +230,7 @@ def test_a_tied_head_is_tied_again_after_an_error():
 
 def test_a_learner_that_was_loaded_for_inference_saves_and_learns_on(tmp_path):
     settings = Settings(1, 1, pace=np.float32(0.5), strength=np.int64(10))
+    settings = replace(settings, optimiser=loop.Optimiser(np.float32(0.01)))
     learner, model = Learner(network(), "ewc", settings=settings), network()
     learner.learn(blobs([0, 1, 2]))
     learner.save(tmp_path / "learner")
