@@ -93,7 +93,7 @@ def _nominees(region: Region, size: int, k: int) -> Ints:
     count = min(int(wanted), available)
     medoids = region.rows[:0]
     if count:
-        medoids = job.approximating().solve(region.problem(count), "medoids", rough=True).picks
+        medoids = job.approximating().solve(region.problem(count), "medoids").picks
     central = np.argsort(_sums(region, size, _SCOUTS), kind="stable")[: 1 + count // 8]
     return np.union1d(medoids, region.candidates[central])
 

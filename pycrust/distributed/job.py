@@ -65,11 +65,9 @@ class Job:
         solver = "approximate" if self.run.solver == "auto" else self.run.solver
         return replace(self, run=replace(self.run, solver=solver))
 
-    def solve(
-        self, problem: Problem, method: str | None = None, *, rough: bool = False
-    ) -> Solution:
+    def solve(self, problem: Problem, method: str | None = None) -> Solution:
         method = method or ("medoids" if self.method == "robust" else self.method)
-        solution, solver = solve(problem, method, self.run, rough=rough)
+        solution, solver = solve(problem, method, self.run)
         self.solvers.add(solver)
         return solution
 

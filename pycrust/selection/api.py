@@ -101,7 +101,8 @@ def select(
 
             wanted = None if names is None else budgets
             with run.ledger.stage("vote"):
-                verdict = assess(data, codes, wanted, metric=metric, embedding=embedding, run=run)
+                voters = data if gradients else space
+                verdict = assess(voters, codes, wanted, metric=metric, embedding=embedding, run=run)
             problem, fill = _among_trusted(problem, verdict.trusted, verdict.trust)
         else:
             fill = None

@@ -24,13 +24,18 @@ def encode(labels: Any, n: int) -> tuple[NDArray[Any], Ints]:
         table[present] = np.arange(len(present))
         return present.astype(dtype), table[values]
     try:
-        missing = (values != values) | (values.dtype == object and values == None)  # noqa: E711
+        missing = list(map(_is_missing, values)) if values.dtype == object else values != values
         if np.any(missing):
             raise ValueError(f"labels must not be missing, but row {np.argmax(missing)} has none")
         classes, codes = np.unique(values, return_inverse=True)
     except TypeError as error:
         raise TypeError(f"labels must all be numbers or all be strings: {error}") from None
     return classes, codes.astype(np.int64, copy=False)
+
+
+def _is_missing(label: Any) -> bool:
+    """None, NaN, or pandas' NA, which refuses to be compared."""
+    return label is None or type(label).__name__ == "NAType" or bool(label != label)
 
 
 def count(k: Any, available: int) -> int:
