@@ -72,7 +72,7 @@ print('-I' + importlib.util.find_spec('torch').submodule_search_locations[0] + '
   for source in "$csrc"/cuda/*.{cu,cpp}; do
     compile nvcc "${common[@]}" -arch=native -Xcompiler=-fPIC,-fvisibility=hidden "$source"
   done
-  for source in "$csrc"/{common,cpu,python}/*.cpp; do
+  for source in "$csrc"/{common,cpu,python,text}/*.cpp; do
     compile "${cxx[@]}" "${headers[@]}" -DPYCRUST_WITH_CUDA "$source"
   done
   kernels baseline
@@ -83,6 +83,7 @@ print('-I' + importlib.util.find_spec('torch').submodule_search_locations[0] + '
     kernels avx512vnni "${avx2[@]}" "${avx512[@]}" -mavx512vnni
   else
     kernels neon -DPYCRUST_NEON
+    kernels neondot -DPYCRUST_NEON -march=armv8.2-a+dotprod
   fi
   for job in "${jobs[@]}"; do wait "$job" || return; done
   nvcc -shared -arch=native objects/*.o -o pycrust/_core.so &&

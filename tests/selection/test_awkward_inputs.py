@@ -128,3 +128,9 @@ def test_any_labels_are_classes(names):
 def test_refusals_name_their_cause(arguments, error, words):
     with pytest.raises(error, match=words):
         pycrust.select(**{"data": X, "k": 3, **arguments})
+
+
+def test_a_label_that_pandas_lacks_is_named():
+    labels = pytest.importorskip("pandas").Series(["a", "b", None] * 40, dtype="string")
+    with pytest.raises(ValueError, match="row 2 has none"):
+        pycrust.select(X, 4, labels=labels)
