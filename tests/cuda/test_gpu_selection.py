@@ -69,12 +69,11 @@ def test_refining_an_approximate_solution(on_gpu):
 def test_searching_within_cells(on_gpu, monkeypatch):
     monkeypatch.setattr(search, "_FULL_WORK", 0)
     rows, _ = blobs(2100, 3)
-    got, wanted = (
-        neighbours(as_space(data, "euclidean", "data", Run.of()), 3, Run.of())
-        for data in (on_gpu(rows), rows)
-    )
-    assert np.mean(got[0] == wanted[0]) > 0.99
-    np.testing.assert_allclose(got[1], np.linalg.norm(rows[got[0]] - rows[:, None], axis=2), 1e-5)
+    spaces = [as_space(data, "euclidean", "data", Run.of()) for data in (on_gpu(rows), rows)]
+    (points, distances), (wanted, _) = (neighbours(space, 3, Run.of()) for space in spaces)
+    assert np.mean(points == wanted) > 0.99
+    true = np.linalg.norm(rows[points] - rows[:, None], axis=2)
+    np.testing.assert_allclose(distances * spaces[0].unit, true, 1e-5)
 
 
 def test_trust_with_the_data_and_the_embedding_apart(on_gpu):
