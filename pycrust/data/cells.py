@@ -7,7 +7,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-MISSING = {"", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "<na>", "?", "-", ".", "\\n"}
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "<na>", "?", "-", ".", "\\n"}
 _TRUTH = {"true": 1.0, "false": 0.0}
 _ONES = str.maketrans("23456789", "1" * 8)
 _EXPONENT = r"(?:e[+-]?\d+)?"
@@ -31,7 +31,7 @@ def clean(cell: str) -> str:
 
 
 def is_missing(cell: str) -> bool:
-    return clean(cell).lower() in MISSING
+    return clean(cell).lower() in _MISSING
 
 
 def present(cells: Iterable[str]) -> list[str]:

@@ -45,21 +45,14 @@ class PlainReader:
         decimal: str | None,
         numbers: Callable[[list[str]], Array],
     ) -> None:
-        self._layout, self._width, self._empty, self._numbers = (
-            layout,
-            len(features),
-            empty,
-            numbers,
-        )
+        self._layout, self._numbers = layout, numbers
+        self._width, self._empty = len(features), empty
         self._texts = sorted({*texts, *empty})
         roles = np.zeros(layout.width, np.uint8)
         roles[features] += 1
         roles[self._texts] += 2
-        self._form = (
-            layout.separator,
-            decimal or "\0",
-            np.frombuffer(b"-ntb", "u1")[roles].tobytes(),
-        )
+        letters = np.frombuffer(b"-ntb", np.uint8)[roles].tobytes()  # as in csrc/text/rows.h
+        self._form = layout.separator, decimal or "\0", letters
 
     def __call__(self, text: str) -> Block | None:
         try:
@@ -72,13 +65,13 @@ class PlainReader:
         if not split:
             return None
         values, words, codes, odd, lines, height, last = split
-        cell = np.array(words, object).__getitem__
+        by_code = np.array(words, object)
         if len(odd):
             spellings, which = np.unique(odd[1::2], return_inverse=True)
-            values[odd[::2]] = self._numbers(cell(spellings).tolist())[which]
+            values[odd[::2]] = self._numbers(by_code[spellings].tolist())[which]
         features = values.reshape(len(lines), self._width)
         by_column = codes.reshape(len(lines), len(self._texts)).T
-        texts = dict(zip(self._texts, cell(by_column).tolist(), strict=True))
+        texts = dict(zip(self._texts, by_code[by_column].tolist(), strict=True))
         if any(cells.present(set(texts.pop(column))) for column in self._empty):
             return None
         # The csv module's reader passes over a row of quotes or of unusual blanks, and trims those
