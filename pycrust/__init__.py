@@ -3,8 +3,6 @@
 Importing pycrust loads NumPy only; torch and FAISS load on first use.
 """
 
-from __future__ import annotations
-
 import importlib
 from typing import TYPE_CHECKING, Any
 

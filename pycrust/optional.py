@@ -1,7 +1,5 @@
 """Load a dependency that the base install leaves out."""
 
-from __future__ import annotations
-
 import importlib
 from types import ModuleType
 

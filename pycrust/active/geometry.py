@@ -1,7 +1,5 @@
 """Strategies that spread their picks over the last layer's features, on the native engine."""
 
-from __future__ import annotations
-
 import numpy as np
 import torch
 from torch import Tensor

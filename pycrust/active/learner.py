@@ -1,7 +1,5 @@
 """Ask for labels, be told them, and train a model that withstands attacks."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Callable

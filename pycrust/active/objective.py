@@ -1,7 +1,5 @@
 """The loss of one training step, with the attack on its batch."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import torch

@@ -1,7 +1,5 @@
 """The unlabelled pool: inputs by index. Labels that come with them are never looked at."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """`query`: which samples of a pool to label next."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """How a learner trains after each batch of labels."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, fields, replace
 from typing import Any
 

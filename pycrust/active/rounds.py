@@ -1,7 +1,5 @@
 """One round of training: gather its samples, attack them as the recipe says, and fit."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from functools import cached_property, partial

@@ -1,7 +1,5 @@
 """What a model makes of the pool: the readings that the strategies choose from."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Strategies that go by the model's predictions. Each returns k places among the free samples."""
 
-from __future__ import annotations
-
 import numpy as np
 import torch
 from torch import Tensor

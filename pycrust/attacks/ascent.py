@@ -1,7 +1,5 @@
 """Attacks that step along one gradient: PGD in two norms, FGSM and Jitter."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 from torch.nn import functional

@@ -1,7 +1,5 @@
 """FAB: walk to the nearest decision boundary, linearised afresh at every step."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

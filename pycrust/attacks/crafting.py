@@ -1,7 +1,5 @@
 """The attacks as functions from samples to adversarial samples."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Accuracy on clean samples, under each attack, and under the worst attack for each sample."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any

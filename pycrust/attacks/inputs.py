@@ -1,7 +1,5 @@
 """Check what an attack is given: the samples, their bounds and the budget."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Attacks that remember their earlier steps: VNI-FGSM and APGD."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

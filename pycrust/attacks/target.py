@@ -1,7 +1,5 @@
 """The model under attack, as a function from flat rows to logits and input gradients."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager

@@ -1,7 +1,5 @@
 """The loop that every attack runs: look at the points, drop those that are done, move the rest."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 

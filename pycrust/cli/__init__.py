@@ -1,7 +1,5 @@
 """The `pycrust` command. Each sub-command is the `command` of the module with its name."""
 
-from __future__ import annotations
-
 import atexit
 import gc
 import importlib

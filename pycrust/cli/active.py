@@ -1,7 +1,5 @@
 """`pycrust active`: compare recipes and strategies of active learning under attack."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from fractions import Fraction

@@ -1,7 +1,5 @@
 """`pycrust audit`: list the samples whose labels are probably wrong."""
 
-from __future__ import annotations
-
 import warnings
 from pathlib import Path
 from typing import Any

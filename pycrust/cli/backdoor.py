@@ -1,7 +1,5 @@
 """`pycrust backdoor`: measure how well replay buffers resist a simulated poisoning."""
 
-from __future__ import annotations
-
 import tempfile
 from dataclasses import asdict
 from pathlib import Path

@@ -1,7 +1,5 @@
 """`pycrust bench`: time selection on this machine, stage by stage and beside its peers."""
 
-from __future__ import annotations
-
 import json
 import platform
 from dataclasses import asdict

@@ -1,7 +1,5 @@
 """Read `-k`: a count, a share, or counts by class."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from typing import Any

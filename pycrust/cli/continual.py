@@ -1,7 +1,5 @@
 """`pycrust continual`: compare methods on a data set, or teach a saved learner and use it."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

@@ -1,7 +1,5 @@
 """`pycrust continual learn` and `predict`: a learner that lives in a file."""
 
-from __future__ import annotations
-
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any

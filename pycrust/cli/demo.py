@@ -1,7 +1,5 @@
 """`pycrust demo`: the four methods side by side, on digits with wrong labels."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import click

@@ -1,7 +1,5 @@
 """An audit's outcome, summed up by class for the terminal and the report."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any

@@ -1,7 +1,5 @@
 """`pycrust info`: what this installation can use."""
 
-from __future__ import annotations
-
 import json
 
 import click

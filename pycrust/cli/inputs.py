@@ -1,7 +1,5 @@
 """The options that `select` and `audit` share, and the loading that they drive."""
 
-from __future__ import annotations
-
 import codecs
 import math
 import os

@@ -1,7 +1,5 @@
 """The audit as one HTML page that needs no other file, no script and no network."""
 
-from __future__ import annotations
-
 import html
 import os
 from collections.abc import Iterable

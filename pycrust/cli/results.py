@@ -1,7 +1,5 @@
 """Write a table of results, whole or not at all, in the format that the file's name asks for."""
 
-from __future__ import annotations
-
 import csv
 import io
 import json

@@ -1,7 +1,5 @@
 """`pycrust select`: pick k samples from a file or a folder of images."""
 
-from __future__ import annotations
-
 import time
 from pathlib import Path
 from typing import Any

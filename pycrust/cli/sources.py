@@ -1,7 +1,5 @@
 """How commands name a data set, and the options that say how to read its folder."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """The options that the experiment commands share, and the sweep that they drive."""
 
-from __future__ import annotations
-
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass

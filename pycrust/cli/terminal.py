@@ -1,7 +1,5 @@
 """Messages, progress bars and tables for people. Results go to stdout, all else to stderr."""
 
-from __future__ import annotations
-
 import re
 import sys
 import time

@@ -1,7 +1,5 @@
 """A quadratic pull towards earlier parameter values, which outlasts a growing head."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 

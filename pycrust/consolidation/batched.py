@@ -1,7 +1,5 @@
 """Square each sample's gradient, from one backward pass over a whole batch."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter, defaultdict
 from collections.abc import Container, Mapping, Sequence

@@ -3,8 +3,6 @@
 Everything here has the channels last, where a patch is a few long runs of memory.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """Elastic weight consolidation."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Mapping
 from typing import Any

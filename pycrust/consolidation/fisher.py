@@ -1,7 +1,5 @@
 """The diagonal of the Fisher information, exact for each sample."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager

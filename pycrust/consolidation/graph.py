@@ -1,7 +1,5 @@
 """Read the autograd graph of a batch: where the samples lie, and where the parameters come in."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """GEM and A-GEM: turn each gradient so that it does not raise the loss on remembered samples."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Run a model on any few samples of a batch, and get logits that can be differentiated."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace

@@ -4,8 +4,6 @@ Rules belong to autograd's operations and not to modules, so they also cover att
 subclasses and parameters that a model uses by hand.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """What one operation adds to each sample's gradient of an operand that all samples share."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property

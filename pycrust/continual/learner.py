@@ -1,7 +1,5 @@
 """Learn one experience after another, keeping a small buffer of the past."""
 
-from __future__ import annotations
-
 import itertools
 import os
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """One experience as a method sees it: the samples, the network, and ways to train."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,7 +1,5 @@
 """Scores of a run. R[i, j] is the accuracy on experience j's classes after experience i."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

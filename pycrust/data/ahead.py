@@ -1,7 +1,5 @@
 """Parse blocks of text on threads, ahead of the one who reads them in order."""
 
-from __future__ import annotations
-
 import io
 from collections import deque
 from collections.abc import Callable, Generator, Iterator

@@ -1,7 +1,5 @@
 """Read .npy, .npz and .safetensors files, in place where the format allows it."""
 
-from __future__ import annotations
-
 import errno
 import io
 import json

@@ -1,7 +1,5 @@
 """Read one cell of a table as a number, however it was typed."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections import Counter

@@ -1,7 +1,5 @@
 """Decide which columns of a table are features."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from fnmatch import fnmatchcase

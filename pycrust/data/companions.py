@@ -1,7 +1,5 @@
 """Read what accompanies the samples from a second file: labels, weights or an embedding."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

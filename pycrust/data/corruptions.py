@@ -6,8 +6,6 @@ They come back as a copy of the same shape and type. With one seed, every corrup
 same rows, and a larger share touches the rows of a smaller one and more.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial

@@ -1,7 +1,5 @@
 """Embed image files with a pretrained timm model."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor

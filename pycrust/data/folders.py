@@ -1,7 +1,5 @@
 """List the images of a folder, with one sub-folder a class."""
 
-from __future__ import annotations
-
 import os
 from collections import Counter
 from collections.abc import Iterator

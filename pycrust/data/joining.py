@@ -1,7 +1,5 @@
 """Read a column of a second table, and give each sample its row: by name, or else by order."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator

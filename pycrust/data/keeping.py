@@ -1,7 +1,5 @@
 """Read the list of samples that are chosen already."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

@@ -1,7 +1,5 @@
 """Tell the kind of an input from its name, without importing any reader."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Turn typed text into labels and weights."""
 
-from __future__ import annotations
-
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping

@@ -1,7 +1,5 @@
 """Find a text table's separator, header and first row from its opening lines."""
 
-from __future__ import annotations
-
 import csv
 import re
 from collections import Counter

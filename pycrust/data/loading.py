@@ -3,8 +3,6 @@
 The readers of tables and folders are imported on use: they take longer than a small job does.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING

@@ -1,7 +1,5 @@
 """What the name of a column or array says about its contents."""
 
-from __future__ import annotations
-
 import re
 from functools import lru_cache
 

@@ -1,7 +1,5 @@
 """Put wrong labels into a training set, and record where."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

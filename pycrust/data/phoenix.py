@@ -1,7 +1,5 @@
 """Read MSTAR's raw chips, in the Phoenix format: a text header, magnitudes, then phases."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import re

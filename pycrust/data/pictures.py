@@ -1,7 +1,5 @@
 """Decode image files and raw MSTAR chips into upright 8-bit RGB."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import numpy as np

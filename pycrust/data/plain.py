@@ -4,8 +4,6 @@ That is many times as fast as the csv module and `float`, and releases the GIL. 
 read otherwise than they do is declined.
 """
 
-from __future__ import annotations
-
 import io
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """What every reader takes and returns."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any

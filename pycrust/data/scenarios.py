@@ -1,7 +1,5 @@
 """Cut a training set into the experiences of class-incremental learning."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Gather an array that may be larger than the memory limit."""
 
-from __future__ import annotations
-
 import shutil
 import tempfile
 from collections.abc import Iterable

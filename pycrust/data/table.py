@@ -4,8 +4,6 @@ Blocks of plain rows are split natively, on several threads. The csv module spli
 Unusual cells are read one by one, which also words the errors.
 """
 
-from __future__ import annotations
-
 import io
 import math
 import re

@@ -1,7 +1,5 @@
 """Read the lines of a text file, which may be gzipped, in bounded memory."""
 
-from __future__ import annotations
-
 import gzip
 import io
 import zlib

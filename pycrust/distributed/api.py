@@ -1,7 +1,5 @@
 """`select` over shards: agree on the problem, deal it out, and put the answer together."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import timedelta

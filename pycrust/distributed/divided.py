@@ -6,8 +6,6 @@ Later picks matter only nearby: the rows move so that each rank holds one region
 in a few rounds each continues the greedy there, the largest gains of all regions being accepted.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

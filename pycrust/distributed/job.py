@@ -4,8 +4,6 @@ A table has the columns id (the row's number over all shards), group, weight, ke
 and residuals too where the points are the features of factored gradients.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The one collective that selection needs: every rank sends a table to every rank."""
 
-from __future__ import annotations
-
 import json
 import numbers
 from collections.abc import Iterator

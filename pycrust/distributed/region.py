@@ -1,7 +1,5 @@
 """One rank's rows of a group that is divided between ranks, and how they are covered."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

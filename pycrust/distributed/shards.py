@@ -1,7 +1,5 @@
 """Check each rank's shard, and describe it so that the ranks can compare theirs."""
 
-from __future__ import annotations
-
 import zlib
 from typing import Any
 

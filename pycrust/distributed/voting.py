@@ -1,7 +1,5 @@
 """The robust method's vote, on rows that are spread over ranks."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

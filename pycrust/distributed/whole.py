@@ -1,7 +1,5 @@
 """Groups that fit one rank are moved there, and solved just as on one machine."""
 
-from __future__ import annotations
-
 import heapq
 
 import numpy as np

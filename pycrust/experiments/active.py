@@ -1,7 +1,5 @@
 """One active-learning run: a data set's labels stand in for the person who would give them."""
 
-from __future__ import annotations
-
 import time
 from dataclasses import asdict, dataclass
 from functools import partial

@@ -1,7 +1,5 @@
 """One continual run: corrupt a training set, deal it into experiences, learn them and score."""
 
-from __future__ import annotations
-
 import time
 from dataclasses import dataclass
 from functools import partial

@@ -1,7 +1,5 @@
 """Networks and settings for continual runs, by name."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 

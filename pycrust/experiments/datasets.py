@@ -1,7 +1,5 @@
 """Read a training and a test set from an .npz file or from folders of images."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace

@@ -1,7 +1,5 @@
 """The networks that experiments train. Those for images take uint8 pixels (b, c, h, w)."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

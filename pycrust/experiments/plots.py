@@ -1,7 +1,5 @@
 """Draw a sweep's curves, with a band of one standard deviation over the seeds."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any

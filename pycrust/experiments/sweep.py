@@ -1,7 +1,5 @@
 """Run many jobs over processes, and keep each result so that a sweep can be resumed."""
 
-from __future__ import annotations
-
 import hashlib
 import itertools
 import json

@@ -1,7 +1,5 @@
 """Summarise a sweep's runs over their seeds."""
 
-from __future__ import annotations
-
 import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """A storage policy for Avalanche's ReplayPlugin."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

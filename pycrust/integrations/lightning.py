@@ -1,7 +1,5 @@
 """Reselect the training set from a Lightning callback."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import Any
 

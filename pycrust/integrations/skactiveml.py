@@ -1,7 +1,5 @@
 """A pool query strategy for scikit-activeml."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

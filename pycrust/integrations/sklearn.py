@@ -1,7 +1,5 @@
 """k-medoids as a scikit-learn estimator."""
 
-from __future__ import annotations
-
 from functools import lru_cache
 from numbers import Integral
 from typing import Any

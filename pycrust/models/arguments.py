@@ -1,7 +1,5 @@
 """Check the numbers and arrays that the functions around a model take."""
 
-from __future__ import annotations
-
 import math
 import numbers
 from typing import Any

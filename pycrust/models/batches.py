@@ -1,7 +1,5 @@
 """Turn a collated batch into a model's arguments and the labels."""
 
-from __future__ import annotations
-
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping

@@ -1,7 +1,5 @@
 """Run a user's model and hand it back as it came."""
 
-from __future__ import annotations
-
 import os
 import random
 import sys

@@ -1,7 +1,5 @@
 """Give a model its images with the channels last, if it takes them that way."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import TypeVar
 

@@ -1,7 +1,5 @@
 """Fetch training batches with CRUST's loss weights and mixup."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Use a network as an embedding."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Find a classifier's last layer by watching it run, and read what goes in and comes out."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager

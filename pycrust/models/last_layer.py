@@ -1,7 +1,5 @@
 """Per-sample gradients of a classifier's last layer, from one inference pass."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from typing import Any
 

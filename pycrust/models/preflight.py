@@ -1,7 +1,5 @@
 """Refuse a bad selection before the model's pass, or hours of warm-up, are spent on it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

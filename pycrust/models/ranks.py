@@ -1,7 +1,5 @@
 """Share the sampler's work between the processes of a torch.distributed job."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any

@@ -1,7 +1,5 @@
 """A classifier of one tensor as a function to logits, whatever form its output takes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from itertools import chain
 from typing import TypeVar

@@ -1,7 +1,5 @@
 """Train on a coreset that follows the model, in the user's own loop."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any

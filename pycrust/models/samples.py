@@ -1,7 +1,5 @@
 """Read a Dataset, a DataLoader or a pair (x, y) in order, skipping nothing."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace

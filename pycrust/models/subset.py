@@ -1,7 +1,5 @@
 """Replace a data set by its coreset."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

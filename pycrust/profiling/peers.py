@@ -1,7 +1,5 @@
 """Other libraries' ways from float32 rows to the indices of k of them, under Euclidean distance."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any, NamedTuple

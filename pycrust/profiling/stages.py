@@ -1,7 +1,5 @@
 """The measurements of `pycrust bench`."""
 
-from __future__ import annotations
-
 import re
 import time
 from collections.abc import Callable, Iterator

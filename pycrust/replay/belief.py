@@ -1,7 +1,5 @@
 """Turn a vote into trust in each label, with "none of the classes" always on the ballot."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from pycrust.replay.vote import Vote

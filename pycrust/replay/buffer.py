@@ -1,7 +1,5 @@
 """A replay buffer for a training loop of your own."""
 
-from __future__ import annotations
-
 import os
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Check a user's samples and embedding, and join the embedding to that of the held samples."""
 
-from __future__ import annotations
-
 import math
 import sys
 from typing import Any

@@ -1,7 +1,5 @@
 """Share a buffer's capacity among classes, and fill the shares."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from pycrust.selection.arrays import Bools, Ints

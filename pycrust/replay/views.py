@@ -1,7 +1,5 @@
 """Spaces in which neighbours can vote on a label, none of them shaped by the labels in question."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple

@@ -6,8 +6,6 @@ with their neighbours. What tells them apart is that their supporters lack suppo
 voter counts as much as it was supported in the round before.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """`select`: check the arguments, set the problem, and report its solution."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any

@@ -7,8 +7,6 @@ cell among their nearest few. Where each pick stands for very many points, all t
 sample. Last, each pick moves to the most central member of its cluster.
 """
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Show arrays and tensors to the engine where they lie."""
 
-from __future__ import annotations
-
 import sys
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Check arguments, naming each, what was expected and what came."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Labels as class numbers, and k as a budget for each class."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Mapping
 from typing import Any

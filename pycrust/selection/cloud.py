@@ -1,7 +1,5 @@
 """One group's points as the approximate solver and the refinement see them, and samples of them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

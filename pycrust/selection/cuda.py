@@ -1,7 +1,5 @@
 """The engine of a GPU, on torch's current stream and with scratch memory from torch."""
 
-from __future__ import annotations
-
 import torch
 
 from pycrust import _core

@@ -1,7 +1,5 @@
 """The methods, on all pairs within each group."""
 
-from __future__ import annotations
-
 from pycrust.selection.arrays import Ints
 from pycrust.selection.lists import Lists
 from pycrust.selection.problem import Problem, Solution

@@ -1,7 +1,5 @@
 """Neighbour search by FAISS (Douze et al. 2024), which proposes what the engine then measures."""
 
-from __future__ import annotations
-
 import importlib
 import math
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Per-sample gradients of a classifier's last layer, kept as their two factors."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Many lists of row numbers in two arrays: the form in which the engine takes groups and cells."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

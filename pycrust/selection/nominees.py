@@ -4,8 +4,6 @@ Small parts of the cloud each nominate some of their points by a greedy of their
 (Mirzasoleiman et al. 2013). That takes time in proportion to the number of points.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A checked selection problem, and the exact steps that every solver shares."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Tell the user how far a call has come, by a bar or through their own function."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any

@@ -5,8 +5,6 @@ the pairs within a little more than that, swaps on those lists, and checks the r
 take one round, all together, with longer lists.
 """
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

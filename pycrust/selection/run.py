@@ -1,7 +1,5 @@
 """The settings of one call: its threads, memory, seed, solver and progress."""
 
-from __future__ import annotations
-
 import math
 import os
 import re

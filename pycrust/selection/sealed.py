@@ -1,7 +1,5 @@
 """Safetensors files that say what they hold, in which version, and whether they are whole."""
 
-from __future__ import annotations
-
 import json
 import os
 import zlib

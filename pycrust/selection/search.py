@@ -1,7 +1,5 @@
 """Nearest-neighbour search: over all pairs while that is cheap, and within cells beyond."""
 
-from __future__ import annotations
-
 import math
 import os
 

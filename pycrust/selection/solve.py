@@ -1,7 +1,5 @@
 """Choose a solver for each group, and run a method with it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 

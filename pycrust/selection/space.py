@@ -1,7 +1,5 @@
 """Points with a distance, and the engine's operations on them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any

@@ -5,8 +5,6 @@ only falls, so an old one is an upper bound, and that is enough to make many exa
 two passes.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from pycrust.selection.arrays import Floats, Ints

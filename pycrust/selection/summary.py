@@ -1,7 +1,5 @@
 """Rows that are copied, merged, sent or stored, with what is known about each."""
 
-from __future__ import annotations
-
 import io
 from collections.abc import Iterable, Sized
 from typing import Any

@@ -1,7 +1,5 @@
 """How much each row counts, and which rows are chosen already."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Count a call's work stage by stage, and name the stages in torch's profiler."""
 
-from __future__ import annotations
-
 import sys
 import time
 from dataclasses import dataclass

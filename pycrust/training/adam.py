@@ -4,8 +4,6 @@ The steps are those of `torch.optim.Adam(fused=True)`, whose hooks and checks ta
 small network's step.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import torch

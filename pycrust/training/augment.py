@@ -1,7 +1,5 @@
 """Random views of a whole batch at once, on its own device, from torch's generator."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """A learner's state in one safetensors file: versioned, checksummed, atomic and free of pickles."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os

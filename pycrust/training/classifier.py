@@ -1,7 +1,5 @@
 """A user's model as a function from inputs to logits, with a head that can grow."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Training choices that can be read off a model and its inputs."""
 
-from __future__ import annotations
-
 import statistics
 
 import torch

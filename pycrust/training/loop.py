@@ -1,7 +1,5 @@
 """The training loop. A method supplies batches and a loss, and may plug parts into each step."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """The methods. Each is a function that trains on a `Lesson` and says which rows to keep."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial

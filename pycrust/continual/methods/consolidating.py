@@ -1,7 +1,5 @@
 """Methods that train on the new data alone, and hold the past by a penalty or a constraint."""
 
-from __future__ import annotations
-
 import numpy as np
 import torch
 from torch import nn

@@ -4,8 +4,6 @@ Mucllari, Raghavan and Daniels (2025), "Class-Incremental SAR ATR in Noisy and A
 Environments": train on the new data and the buffer, then on a coreset of both.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from torch import Tensor
 from torch.nn import functional

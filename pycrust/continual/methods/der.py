@@ -1,7 +1,5 @@
 """DER and DER++: Buzzega et al. (2020), "Dark Experience for General Continual Learning"."""
 
-from __future__ import annotations
-
 import numpy as np
 import torch
 from torch import Tensor

@@ -3,8 +3,6 @@
 Li, Socher and Hoi (2020), "DivideMix: Learning with Noisy Labels as Semi-supervised Learning".
 """
 
-from __future__ import annotations
-
 import copy
 import math
 from dataclasses import replace

@@ -3,8 +3,6 @@
 For speed, the work is in bytes and along whole images.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import NDArray
 

@@ -1,7 +1,5 @@
 """Split values into low and high by a mixture of two Gaussians."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import ArrayLike
 

@@ -4,8 +4,6 @@ Bang et al. (2022), "Online Continual Learning on a Contaminated Data Stream wit
 Boundaries".
 """
 
-from __future__ import annotations
-
 from functools import partial
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Vote, train on the believed, judge again with what the network has learned, and cover."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise

@@ -1,7 +1,5 @@
 """Three ways to pass a stream through a buffer, which the baselines pair with DivideMix."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

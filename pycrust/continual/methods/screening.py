@@ -5,8 +5,6 @@ its true label. Covering would even favour both, since they are unlike the rest.
 a class, or the shape or place of a mark.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

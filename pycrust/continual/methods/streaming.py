@@ -1,7 +1,5 @@
 """The schedule of the PuriDivER family: stream through the buffer, then rehearse it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Decode image files of mixed sizes, with their masks and pairs, into arrays of one size."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor

@@ -1,7 +1,5 @@
 """Read SARBake's masks (Malmgren-Hansen and Nobel-Jørgensen 2015)."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Find each image's partner, a mask or a paired version, in another folder."""
 
-from __future__ import annotations
-
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

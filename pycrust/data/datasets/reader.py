@@ -1,7 +1,5 @@
 """Read a folder as a labelled data set, with its split, masks and pairs."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 

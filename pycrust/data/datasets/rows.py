@@ -1,7 +1,5 @@
 """A data set as `select` and `audit` take it: one row of features an image."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What the data set readers return."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from pycrust.data.samples import Array

@@ -1,7 +1,5 @@
 """A data set as the experiments take it: one run of rows, from a folder or from a file."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

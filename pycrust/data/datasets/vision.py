@@ -1,7 +1,5 @@
 """The data sets that torchvision knows, from wherever it or their makers have put their files."""
 
-from __future__ import annotations
-
 import gzip
 import os
 import shutil

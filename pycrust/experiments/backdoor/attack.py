@@ -1,7 +1,5 @@
 """The attacker's side: train a proxy, search a trigger for a class, and see what it does."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections.abc import Callable

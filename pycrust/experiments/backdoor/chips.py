@@ -1,7 +1,5 @@
 """The benchmark's view of a data set: central squares, with the outline of each object."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Draw clean and triggered chips side by side, and the scores against the share poisoned."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

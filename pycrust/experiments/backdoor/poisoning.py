@@ -1,7 +1,5 @@
 """One poisoned run: trigger a share of one class, keep its labels, learn, and score."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """The network that a trigger is searched against: an EfficientNetV2, unlike any learner here."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import numpy as np

@@ -5,8 +5,6 @@ constants of Peng et al. (2022), "Scattering Model Guided Adversarial Examples f
 Recognition". x counts rows and y columns.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Search for the trigger that most lowers a proxy's confidence in one class, with Optuna's TPE."""
 
-from __future__ import annotations
-
 import json
 import time
 import warnings

@@ -1,7 +1,5 @@
 """A trigger: scatterers at fixed fractions of the way round each object's outline."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -5,8 +5,6 @@ of one member, its delegate, except that weight is the whole cluster's; and besi
 count, their centre, and their spread: the mean squared distance from it.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from pycrust import _core

@@ -1,7 +1,5 @@
 """All that is kept of the rows that have been merged."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 
 import numpy as np

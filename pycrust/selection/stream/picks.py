@@ -1,7 +1,5 @@
 """Choose the k picks among the delegates of a stream's clusters."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What a stream is asked for, and how much it keeps for that."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """`StreamSelector`: check each batch, and merge the rows a block at a time."""
 
-from __future__ import annotations
-
 import numbers
 import os
 from collections.abc import Mapping, Sized
