@@ -54,6 +54,17 @@ def test_few_picks_keep_few_clusters_and_lose_little(k, order):
     assert reference.cost(X, order[stream.result().indices]) < 1.03 * pycrust.select(X, k).cost
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "cosine"])
+@pytest.mark.parametrize("seed", range(4))
+def test_one_pick_for_several_far_groups_is_a_row_from_between_them(seed, metric):
+    rng = np.random.default_rng(seed)
+    rows = rng.permutation(7000)[:3500]
+    x = X[rows[np.argsort(rng.permutation(5)[TRUE[rows]], kind="stable")]]
+    costs = reference.distances(x, metric).mean(1)
+    cost = costs[streamed(x, 1, metric=metric).indices[0]]
+    assert cost < costs.min() * (1.03 if metric == "euclidean" else 1.06)
+
+
 def test_far_rows_that_trickle_in_are_not_absorbed():
     x = np.tile(X, (3, 1))
     x[BLOCK + 7 :: BLOCK] += 60
@@ -124,15 +135,16 @@ def test_more_classes_than_picks():
         assert len(set(streamed(X, 25, labels, method=method).labels)) == 25
 
 
-def test_sample_weights_draw_the_picks():
+@pytest.mark.parametrize("k", [3, 20])
+def test_sample_weights_draw_the_picks(k):
     weights = np.where(TRUE == 1, 2.5, 0.0)
     order = np.argsort(TRUE)  # so that whole blocks weigh nothing
-    result = streamed(X[order], 20, sample_weight=weights[order])
-    best = pycrust.select(X, 20, sample_weight=weights).cost
+    result = streamed(X[order], k, sample_weight=weights[order])
+    best = pycrust.select(X, k, sample_weight=weights).cost
     assert reference.cost(X, order[result.indices], weights=weights) < 1.04 * best
     assert result.weights.sum() == pytest.approx(weights.sum())
     with pytest.raises(ValueError, match="only zeros"):
-        streamed(X, 20, sample_weight=0 * weights)
+        streamed(X, k, sample_weight=0 * weights)
 
 
 @pytest.mark.parametrize("labels", [None, GIVEN[:5000]])

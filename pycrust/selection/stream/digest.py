@@ -39,7 +39,8 @@ class Digest:
         members, quotas = Lists.by_key(groups, len(sizes)), plan.quotas(names, sizes)
         run = replace(run, solver="approximate")
         old = len(clusters["id"]) - len(rows["id"])
-        return Digest(merged(clusters, old, members, quotas, plan.metric, run), voters)
+        few = plan.few(names, sizes, quotas)
+        return Digest(merged(clusters, old, members, quotas, few, plan.metric, run), voters)
 
     def everything(self, metric: str) -> Table:
         """The clusters, and each voter as one more, in the order of their delegates."""

@@ -8,14 +8,14 @@ from numpy.typing import NDArray
 
 from pycrust.selection import exact
 from pycrust.selection.api import select
-from pycrust.selection.arrays import Bools, Doubles, Floats, Ints, as_rows
+from pycrust.selection.arrays import Bools, Doubles, Floats, Ints
 from pycrust.selection.lists import Lists
 from pycrust.selection.problem import Problem
 from pycrust.selection.result import Selection
 from pycrust.selection.run import Run
 from pycrust.selection.solve import solve
 from pycrust.selection.space import Coverage, Space, as_space
-from pycrust.selection.stream.clusters import placed, singletons
+from pycrust.selection.stream.clusters import placed, singletons, space_of
 from pycrust.selection.stream.plan import Plan, grouped
 from pycrust.selection.summary import Table
 from pycrust.selection.trust import assess
@@ -71,8 +71,7 @@ def from_clusters(clusters: Table, plan: Plan, run: Run) -> StreamSelection:
 
     # Points 0 to n - 1 are the delegates, and the next n their clusters' centres.
     points = np.concatenate([placed(clusters["point"], plan.metric), clusters["centre"]])
-    metric = "euclidean" if plan.metric == "euclidean" else "sqeuclidean"
-    space = Space(as_rows(points, "centres", run), metric)
+    space = space_of(points, plan.metric, run)
     # A doubted delegate may speak for many right labels, so its cluster still draws picks.
     pull = weights * trust
     masses = scaled(np.r_[np.zeros(n), pull])

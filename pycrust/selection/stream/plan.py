@@ -15,6 +15,7 @@ _CLUSTERS_A_PICK = {"medoids": 4, "robust": 6}  # wrong labels take up clusters 
 _CLUSTERS_A_CLASS = 8  # at least, so that a rare class has some right labels to offer
 _VOTERS_A_PICK = {"medoids": 0, "robust": 12}
 _BLOCK_A_PICK = 8
+_FEW_PICKS = 24  # clusters a pick, from which the best row is often far from every centre
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,16 @@ class Plan:
             return np.minimum(self._wanted(names), sizes)
         k = min(self.k, int(sizes.sum()))
         return classes.apportion(k, sizes, floor=self.method == "robust")
+
+    def few(self, names: NDArray[Any] | None, sizes: Ints, quotas: Ints) -> Ints:
+        """The budgets of the groups with so few picks that their best rows must be kept; else 0.
+
+        The robust method has its voters to pick from, and judges a cluster by its delegate.
+        """
+        if self.method == "robust":
+            return np.zeros_like(sizes)
+        budgets = self.budgets(names, sizes)
+        return budgets * (budgets * _FEW_PICKS <= quotas)
 
     def _wanted(self, names: NDArray[Any] | None) -> Ints:
         assert isinstance(self.k, dict) and names is not None
