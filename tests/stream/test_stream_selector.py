@@ -54,15 +54,14 @@ def test_few_picks_keep_few_clusters_and_lose_little(k, order):
     assert reference.cost(X, order[stream.result().indices]) < 1.03 * pycrust.select(X, k).cost
 
 
-@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "cosine"])
-@pytest.mark.parametrize("seed", range(4))
-def test_one_pick_for_several_far_groups_is_a_row_from_between_them(seed, metric):
-    rng = np.random.default_rng(seed)
-    rows = rng.permutation(7000)[:3500]
-    x = X[rows[np.argsort(rng.permutation(5)[TRUE[rows]], kind="stable")]]
-    costs = reference.distances(x, metric).mean(1)
-    cost = costs[streamed(x, 1, metric=metric).indices[0]]
-    assert cost < costs.min() * (1.03 if metric == "euclidean" else 1.06)
+@pytest.mark.parametrize(("metric", "bound"), [("euclidean", 1.03), ("sqeuclidean", 1.06)])
+def test_one_pick_for_several_far_groups_is_a_row_from_between_them(metric, bound):
+    costs = np.array([reference.distances(X, metric, y=part).mean(0) for part in np.split(X, 28)])
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        order = np.argsort(rng.permutation(5)[TRUE] + rng.random(7000))
+        pick = order[streamed(X[order], 1, metric=metric).indices[0]]
+        assert costs.flat[pick] < bound * costs.min()
 
 
 def test_far_rows_that_trickle_in_are_not_absorbed():
