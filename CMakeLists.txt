@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.24)
+cmake_minimum_required(VERSION 4.5)
 project(pycrust LANGUAGES CXX)
 
 option(PYCRUST_PYTHON "Build the Python extension" ON)
@@ -30,7 +30,7 @@ if(PYCRUST_CUDA)
 endif()
 
 if(PYCRUST_PYTHON)
-  find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+  find_package(Python 3.14 REQUIRED COMPONENTS Interpreter Development.Module)
   execute_process(COMMAND ${Python_EXECUTABLE} -c "import pybind11; print(pybind11.__path__[0])"
                   OUTPUT_VARIABLE pybind11_package OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
   find_path(PYBIND11_INCLUDE_DIR pybind11/pybind11.h HINTS ${pybind11_package}/include REQUIRED)
