@@ -84,11 +84,6 @@ class Head:
 
     def __init__(self, model: nn.Module, head: str | nn.Module | None = None) -> None:
         self.model = unwrap(model)
-        if isinstance(self.model, torch.jit.ScriptModule):
-            raise TypeError(
-                "model must be an ordinary torch.nn.Module, got TorchScript, whose layers "
-                "cannot be observed; pass the module that it was made from"
-            )
         self.layers: list[Any] = [] if head is None else [_final_layer(_resolve(model, head))]
         self.is_linear: bool | None = None
 

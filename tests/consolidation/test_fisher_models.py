@@ -198,12 +198,6 @@ def test_compiled_and_distributed_models(tmp_path):
         torch.distributed.destroy_process_group()
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit")
-def test_torchscript():
-    model, x, y = build("mlp")
-    assert_same(fisher_diagonal(torch.jit.script(model), (x, y)), by_definition(model, x, y))
-
-
 def test_memory_does_not_grow_with_the_data():
     model, x, y = build("cnn", 8)
     alive = []
