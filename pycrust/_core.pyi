@@ -1,17 +1,17 @@
 """The native engine. csrc/include/pycrust documents each operation."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-_Ints: TypeAlias = NDArray[np.int64]
-_Codes: TypeAlias = NDArray[np.int32]
-_Floats: TypeAlias = NDArray[np.float32]
-_Doubles: TypeAlias = NDArray[np.float64]
-_Lists: TypeAlias = tuple[_Ints, _Ints]
-_Poll: TypeAlias = Callable[[int], None] | None
+type _Ints = NDArray[np.int64]
+type _Codes = NDArray[np.int32]
+type _Floats = NDArray[np.float32]
+type _Doubles = NDArray[np.float64]
+type _Lists = tuple[_Ints, _Ints]
+type _Poll = Callable[[int], None] | None
 
 with_cuda: bool
 SLOTS: int

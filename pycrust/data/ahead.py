@@ -5,13 +5,11 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
-from typing import Generic, TypeVar
 
-Parsed = TypeVar("Parsed")
 _MOST_THREADS = 8  # one thread decodes for all of them, and each holds a block
 
 
-class Ahead(Generic[Parsed]):
+class Ahead[Parsed]:
     """An iterator over each of `texts` with what `parse` makes of it."""
 
     def __init__(self, texts: Iterator[str], parse: Callable[[str], Parsed], threads: int) -> None:

@@ -152,7 +152,7 @@ def _sniff(lines: list[str]) -> str:
 def _records(path: Path, lines: Iterable[str], separator: str, before: int) -> Iterator[Record]:
     if separator == " ":
         lines = (line.replace("\t", " ").strip().removeprefix("# ") + "\n" for line in lines)
-    # Python 3.10's reader stops at a NUL, which fixed-width exports pad text with.
+    # Fixed-width exports pad text with NULs.
     lines = (line.replace("\0", "") for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     start = before + 1

@@ -1,12 +1,10 @@
 """Give a model its images with the channels last, if it takes them that way."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import torch
 from torch import Tensor
 
-T = TypeVar("T")
 Arrange = Callable[[Tensor], Tensor]
 
 
@@ -16,7 +14,7 @@ class Channels:
     def __init__(self, last: bool) -> None:
         self._last = last
 
-    def run(self, function: Callable[[Arrange], T]) -> T:
+    def run[T](self, function: Callable[[Arrange], T]) -> T:
         """Call `function` with a way to copy each input into the layout that serves."""
         if self._last:
             try:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from itertools import chain
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -10,8 +9,6 @@ from torch import Tensor, nn
 from pycrust.models.batches import Batch, first_weight, placed
 from pycrust.models.channels import Channels
 from pycrust.models.head import Head, Reading, with_two_classes
-
-T = TypeVar("T")
 
 _CPU_VALUES = 1 << 17  # in a batch on a CPU, where activations should stay in the cache
 _DENSE_VALUES = 1 << 20  # in the widest layer of a network that has only dense ones
@@ -21,7 +18,7 @@ _GPU_VALUES = 1 << 23
 class Reader:
     """Runs an unwrapped `model` on its own device and in its own precision.
 
-    A plain (b, C) output needs no head, so ensembles and TorchScript work too. A model without
+    A plain (b, C) output needs no head, so ensembles work too. A model without
     parameters follows `example`.
     """
 
@@ -51,7 +48,7 @@ class Reader:
         features, logits = self._run(head.read, x)
         return features, with_two_classes(logits)
 
-    def _run(self, function: Callable[[Batch], T], x: Tensor) -> T:
+    def _run[T](self, function: Callable[[Batch], T], x: Tensor) -> T:
         # Always on a copy, since a model may work in place.
         return self._channels.run(lambda copy: function(Batch.of(copy(placed(x, self._like)))))
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -22,8 +22,6 @@ _MOST_THREADS = 1024
 _ROOT = Path("/")
 _RUNNABLE = _core.instruction_sets()
 _cpu_engine = cache(_core.cpu_engine)  # it holds no state, and no threads
-
-T = TypeVar("T")
 
 
 class MemoryLimitError(MemoryError, ValueError):
@@ -83,7 +81,7 @@ class Run:
 
         return cuda.engine(device)
 
-    def call(
+    def call[T](
         self,
         stage: str,
         total: int,
@@ -121,8 +119,7 @@ def instruction_set() -> str:
 
 def usable_cores() -> int:
     """The cores that this process may use, by its affinity and its container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, math.ceil(min(cores or 1, _quota(_ROOT))))
+    return max(1, math.ceil(min(os.process_cpu_count() or 1, _quota(_ROOT))))
 
 
 @cache
