@@ -140,12 +140,13 @@ class CoresetSampler(WholeDatasetSampler):
             raise ValueError(f"data must hold the sampler's {self._n} samples, got {samples.count}")
         if collate := options.pop("collate_fn", None):
             samples = replace(samples, collate=collate)
+        samples = replace(samples, workers={**samples.workers, **options})
         return DataLoader(
             Drawn(samples),
             batch_size=None,
             sampler=_Batches(self, samples.batch_size, weighted, mixup, drop_last),
             collate_fn=as_is,
-            **{**samples.workers, **options},
+            **samples.worker_options(),
         )
 
     def state_dict(self) -> dict[str, Any]:

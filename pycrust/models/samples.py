@@ -11,6 +11,7 @@ from torch.utils import data as torchdata
 from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset, TensorDataset
 
 from pycrust.models.arguments import as_tensor
+from pycrust.models.memory_maps import SharesMemoryMaps
 from pycrust.selection import checks
 
 DEFAULT_BATCH_SIZE = 128
@@ -29,7 +30,7 @@ class WholeDatasetSampler(torchdata.Sampler[int]):
     """Marks a sampler that may draw any row of its data set."""
 
 
-class Pairs(Dataset[tuple[Any, Any]]):
+class Pairs(SharesMemoryMaps, Dataset[tuple[Any, Any]]):
     """A pair (x, y) as a Dataset; x is an array, a tensor or a mapping of them."""
 
     def __init__(self, x: Any, y: Any) -> None:
@@ -68,7 +69,7 @@ def _column(values: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Samples:
+class Samples(SharesMemoryMaps):
     """A data set and the way to batch it. Iterating gives collated batches in index order."""
 
     dataset: Any
@@ -119,7 +120,20 @@ class Samples:
         }
         if count is None:  # No workers: they would interleave or repeat the stream.
             return iter(DataLoader(self.dataset, collate_fn=self.collate, **options))
-        return iter(DataLoader(_Batched(self), collate_fn=as_is, **options, **self.workers))
+        return iter(
+            DataLoader(_Batched(self), collate_fn=as_is, **options, **self.worker_options())
+        )
+
+    def worker_options(self) -> dict[str, Any]:
+        """A DataLoader's options, for a data set that holds this object.
+
+        `worker_init_fn` may be the data set's own method, so it must travel inside this object.
+        """
+        own = {"worker_init_fn": self._start_worker} if self.workers.get("worker_init_fn") else {}
+        return {**self.workers, **own}
+
+    def _start_worker(self, number: int) -> None:
+        self.workers["worker_init_fn"](number)
 
 
 class _Batched(Dataset[Any]):
