@@ -1,11 +1,10 @@
 """The `pycrust` command. Each sub-command is the `command` of the module with its name."""
 
-import atexit
-import gc
 import importlib
 import os
 import re
 import sys
+import warnings
 from typing import Any, NoReturn
 
 import click
@@ -32,7 +31,7 @@ class _Commands(click.Group):
         try:
             result = super().invoke(ctx)
             sys.stdout.flush()
-        except (click.exceptions.Exit, click.Abort):
+        except click.exceptions.Exit, click.Abort:
             raise
         except KeyboardInterrupt:
             ctx.exit(130)
@@ -79,4 +78,5 @@ def _fail(ctx: click.Context, message: str, status: int) -> NoReturn:
 @click.version_option(__version__, message="pycrust %(version)s")
 def main() -> None:
     """Pick the samples worth keeping, fast, also when many labels are wrong."""
-    atexit.register(gc.freeze)  # spares the way out a search of every module for garbage
+    # Pillow warns of faulty tags in a file that it decodes well, and does not say in which.
+    warnings.filterwarnings("ignore", module=r"PIL\.")

@@ -10,7 +10,7 @@ import click
 import numpy as np
 
 from pycrust.cli.inputs import choice
-from pycrust.cli.sources import SOURCE
+from pycrust.cli.sources import CROP, SOURCE
 from pycrust.cli.sweeps import Several, Sweep, sweep_options
 from pycrust.cli.terminal import aligned
 from pycrust.selection.checks import one_of
@@ -28,7 +28,7 @@ def amount(text: str) -> float:
     """A finite number that is not negative, perhaps written as a fraction such as 8/255."""
     try:
         value = float(Fraction(text) if "/" in text else text)
-    except (ValueError, ArithmeticError):
+    except ValueError, ArithmeticError:
         value = math.nan
     if not 0 <= value < math.inf:
         raise ValueError(f"{text!r} is not a number from 0 up, such as 0.1 or 8/255")
@@ -58,10 +58,13 @@ def amount(text: str) -> float:
 @click.option("--epochs", type=_COUNT, help=f"In a round.  {_OWN}")
 @click.option("--width", type=click.IntRange(1, 1024), default=8, help="RoAL's network has 32.")
 @click.option("--size", type=click.IntRange(4, 1024), default=32, help="Shrink images to this.")
+@CROP
 @click.option("--limit", type=_COUNT, default=10_000, help="The most samples in the pool.")
 @click.option("--test-limit", type=_COUNT, default=500, help="The most samples to score on.")
 @sweep_options
-def command(*, source: Path, size: int, limit: int, test_limit: int, **options: Any) -> None:
+def command(
+    *, source: Path, size: int, crop: int | None, limit: int, test_limit: int, **options: Any
+) -> None:
     """Run every combination of the options on DATA, and print accuracies under attack.
 
     DATA is an .npz file with x_train, y_train, x_test and y_test, or a folder with train/ and test/
@@ -83,7 +86,7 @@ def command(*, source: Path, size: int, limit: int, test_limit: int, **options: 
     axes = {name: options.pop(name) or [None] for name in _AXES}
     named = [one_of(name, "--strategy", [*STRATEGIES, "all"]) for name in axes["strategy"]]
     axes["strategy"] = STRATEGIES if "all" in named else named
-    data = _cut(read_data(source, size, reading=sweep.reading), limit, test_limit)
+    data = _cut(read_data(source, size, crop=crop, reading=sweep.reading), limit, test_limit)
     data = data.resized(size, enlarge=False)
     wanted = max(axes["initial"]) + options["rounds"] * options["queries"]
     if wanted > len(data.y_train):

@@ -7,7 +7,7 @@ from importlib import resources
 
 from pycrust.cli.findings import ClassFinding, Findings
 from pycrust.cli.terminal import printable
-from pycrust.cli.thumbnails import thumbnail
+from pycrust.cli.thumbnails import thumbnails
 
 MOST_SUSPECTS, MOST_CLASSES, MOST_PICTURE_BYTES = 300, 200, 4_000_000
 _OPEN_CLASSES = 12
@@ -97,10 +97,11 @@ def _suspects(findings: Findings) -> str:
     if len(suspects) == 0:
         return "<p>No label stands out as wrong.</p>"
     pictures, entries, size = findings.samples.pictures, [], 0
+    thumbnail = None if pictures is None else thumbnails(pictures)
     for rank, row in enumerate(suspects[:MOST_SUSPECTS].tolist(), 1):
         given, likely = _text(findings.labels[row]), _text(findings.likely[row])
         name, trust = _name(findings, row), f"{findings.audit.trust[row]:.2f}"
-        if pictures is None:
+        if thumbnail is None:
             entries.append(
                 f'<tr><td class="number wide">{rank}</td><td>{name}</td>'
                 f'<td class="given">{given}</td><td class="likely">{likely}</td>'
@@ -108,7 +109,7 @@ def _suspects(findings: Findings) -> str:
             )
             continue
         entries.append(
-            f'<li><img alt="{name}" src="{thumbnail(pictures[row])}"><dl>'
+            f'<li><img alt="{name}" src="{thumbnail(row)}"><dl>'
             f'<dt>Given</dt><dd class="given">{given}</dd>'
             f'<dt>Likely</dt><dd class="likely">{likely}</dd>'
             f"<dt>Trust</dt><dd>{trust}</dd></dl><p>{name.replace('/', '/<wbr>')}</p></li>"

@@ -4,24 +4,35 @@ import base64
 import io
 import struct
 import zlib
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from pycrust.data.pictures import as_bytes, open_picture
-from pycrust.data.samples import Array
+from pycrust.data.pictures import file_scales, open_picture
+from pycrust.data.samples import Array, Reading
+from pycrust.data.scaling import Scales, array_scales, as_bytes
 
 _FILE_SIDE, _ARRAY_SIDE = 192, 96
 
 
-def thumbnail(picture: str | Array) -> str:
+def thumbnails(pictures: Array | Sequence[str]) -> Callable[[int], str]:
+    """From a row to its thumbnail, on one scale for all the files or (n, h, w, c) pixels."""
+    if isinstance(pictures, np.ndarray):
+        scales = array_scales(pictures)
+    else:
+        scales = file_scales(pictures, Reading())
+    return lambda row: thumbnail(pictures[row], scales)
+
+
+def thumbnail(picture: str | Array, scales: Scales | None = None) -> str:
     """A JPEG of an image file, or a PNG of (h, w, c) pixels."""
     if isinstance(picture, str):
-        image, file = open_picture(picture, _FILE_SIDE), io.BytesIO()
+        image, file = open_picture(picture, _FILE_SIDE, scales), io.BytesIO()
         image.thumbnail((_FILE_SIDE, _FILE_SIDE))
         image.save(file, "JPEG", quality=80, comment=b"")
         kind, data = "jpeg", file.getvalue()
     else:
-        kind, data = "png", _png(_shrunk(as_bytes(np.asarray(picture))))
+        kind, data = "png", _png(_shrunk(as_bytes(np.asarray(picture), scales or {})))
     return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
 
 

@@ -1,20 +1,25 @@
 """Embed image files with a pretrained timm model."""
 
 import logging
+import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pycrust.data.pictures import open_picture
+from pycrust.data.pictures import file_scales, open_picture
 from pycrust.data.samples import DEFAULT_MODEL, Array, Reading
 from pycrust.data.scratch import gather
 from pycrust.optional import require
 
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
 _WEIGHTS = "model.safetensors"
+_LONGEST = 16  # times its breadth: of a longer strip, only the middle is resized
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,7 @@ class Embedder:
     def embed(self, paths: list[str] | Array, reading: Reading) -> tuple[Array, list[int]]:
         """Unit-length pooled features (m, d), and the positions of the m readable images.
 
+        Images are resized and cropped as timm does for this model.
         `paths` may also be the images themselves, as uint8 (n, h, w, 1 or 3).
         """
         model = self.model or DEFAULT_MODEL
@@ -41,25 +47,35 @@ class Embedder:
         torch.set_num_threads(reading.threads)
         device = "cuda" if torch.cuda.is_available() else "cpu"
         network = load_timm(model).eval().to(device, memory_format=torch.channels_last)
-        config = network.pretrained_cfg
-        channels, side = config["input_size"][0], self.size or config["input_size"][-1]
+        timm = require("timm", "images")
+        config = timm.data.resolve_model_data_config(network)
+        if self.size:
+            config["input_size"] = (config["input_size"][0], self.size, self.size)
+        transform = timm.data.create_transform(**config, normalize=False)
+        channels, *shape = config["input_size"]
+        needed = math.ceil(max(shape) / config["crop_pct"])
+        scales = file_scales(paths, reading) if isinstance(paths, list) else {}
         mean, std = (torch.tensor(config[key], device=device) * 255 for key in ("mean", "std"))
         step = 64 if device == "cuda" else 8  # small batches stay in a CPU's cache
         readable: list[int] = []
 
         def decode(path: str | Array) -> Array | None:
-            from PIL import Image, ImageOps
+            from PIL.Image import fromarray
 
             try:
                 if isinstance(path, str):
-                    picture = open_picture(path, side)
+                    picture = open_picture(path, needed, scales)
                 else:
-                    picture = Image.fromarray(np.broadcast_to(path, (*path.shape[:2], 3)))
-                picture = ImageOps.fit(picture, (side, side))
+                    picture = fromarray(np.broadcast_to(path, (*path.shape[:2], 3)))
+                if config["crop_mode"] == "center":
+                    picture = _shortened(picture)
+                pixels: Array = transform(
+                    picture.convert("L") if channels == 1 else picture
+                ).numpy()
             except ValueError as error:
                 reading.note(f"Left out {path}: {error}.")
                 return None
-            return np.atleast_3d(np.asarray(picture.convert("L") if channels == 1 else picture))
+            return pixels.transpose(1, 2, 0)
 
         def run(pixels: list[Array]) -> Array:
             batch = (torch.from_numpy(np.stack(pixels)).to(device) - mean) / std
@@ -79,14 +95,21 @@ class Embedder:
                 reading.progress(min(start + step, len(paths)), len(paths))
 
         try:
-            width = run([np.zeros((side, side, channels), np.uint8)]).shape[1]
+            width = run([np.zeros((*shape, channels), np.uint8)]).shape[1]
         except (RuntimeError, AssertionError) as error:  # timm asserts a transformer's input size
-            raise ValueError(f"{model} cannot take --image-size {side} ({error})") from error
+            raise ValueError(f"{model} cannot take --image-size {shape[1]} ({error})") from error
         with ThreadPoolExecutor(reading.threads) as pool:
             flat = gather(blocks(pool), np.float32, 4 * width * len(paths), reading.memory_limit)
         if not readable:
             raise ValueError(f"none of the {len(paths):,} images can be read")
         return flat.reshape(-1, width), readable
+
+
+def _shortened(picture: Image) -> Image:
+    """timm resizes before it crops, which would take gigabytes for a strip one pixel high."""
+    left, top = (max(0, side - _LONGEST * min(picture.size)) // 2 for side in picture.size)
+    box = (left, top, picture.width - left, picture.height - top)
+    return picture.crop(box) if left or top else picture
 
 
 def load_timm(model: str) -> Any:

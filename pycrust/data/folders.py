@@ -19,7 +19,7 @@ def list_images(folder: Path, reading: Reading) -> list[str]:
     """The paths of the images and raw chips at any depth, in one order on every system."""
     files = list(walk(folder))
     pictures = {path for path in files if path.lower().endswith(IMAGES)}
-    chips = {path for path in files if path not in pictures and phoenix.is_chip(path)}
+    chips = {path for path in files if path not in pictures and phoenix.is_raw(path)}
     stems = {_stem(path) for path in chips}
     if previews := {path for path in pictures if {_stem(path), _stem(_stem(path))} & stems}:
         reading.note(f"Passed over {len(previews):,} pictures that show a raw chip beside them.")
@@ -39,8 +39,9 @@ def folder_labels(folder: Path, images: list[str]) -> Array | None:
     """Each image's top sub-folder, or None for a flat folder. Raw chips name their own class."""
     parts = [Path(path).relative_to(folder).parts for path in images]
     splits = {part[0].lower() for part in parts} & _SPLITS
-    if len(splits) < 2 and all(map(phoenix.is_chip, images)):
-        return np.array([phoenix.target_type(path) for path in images])
+    raw = len(splits) < 2 and all(map(phoenix.is_raw, images))
+    if raw and (targets := phoenix.target_types(images)):
+        return np.array(targets)
     loose = [part[0] for part in parts if len(part) == 1]
     if len(loose) == len(parts):
         return None

@@ -13,8 +13,8 @@ from torch.nn import functional
 from pycrust.data.arrays import ArrayFile
 from pycrust.data.datasets import splits
 from pycrust.data.datasets.files import Framing
-from pycrust.data.pictures import as_bytes
 from pycrust.data.samples import Array, Reading, listing
+from pycrust.data.scaling import array_scales, as_bytes
 from pycrust.replay.inputs import real_numbers
 from pycrust.selection.classes import encode
 from pycrust.selection.run import Run
@@ -106,9 +106,10 @@ def read_data(
 
 def read_images(paths: Sequence[str], side: int, reading: Reading) -> Array:
     """The files as uint8 (n, 3, side, side). An error names a file that cannot be read."""
+    framing = Framing.of(paths, side, None, reading)
     images = np.empty((len(paths), 3, side, side), np.uint8)
     for number, path in enumerate(paths):
-        images[number] = resize(np.array(Framing(side).image(path))[None], side)[0]
+        images[number] = resize(np.array(framing.image(path))[None], side)[0]
         reading.progress(number + 1, len(paths))
     return images
 
@@ -157,4 +158,4 @@ def _as_inputs(x: Array, path: Path) -> Array:
         x = x.transpose(0, 3, 1, 2)
     if x.ndim != 4 or x.shape[1] not in (1, 3):
         raise ValueError(f"{path} must hold rows, or grey or RGB images; got shape {x.shape}")
-    return np.ascontiguousarray(as_bytes(x))
+    return np.ascontiguousarray(as_bytes(x, array_scales(x)))

@@ -51,6 +51,15 @@ def save_chip(path, magnitude, target="t72_tank", depression=17, phase=None, **e
     return path
 
 
+def save_scene(path, magnitude, phase):
+    """A full scene: a native header, 16-bit values, no checksum and no target."""
+    entries = {"native_header_length": 512, "Chip_MD5_CheckSum": None}
+    chip = save_chip(path, magnitude, None, **entries).read_bytes()
+    payload = np.stack([magnitude, phase]).astype(">u2").tobytes()
+    path.write_bytes(chip[: -2 * len(payload)] + payload)
+    return path
+
+
 def save_picture(path, pixels):
     from PIL import Image
 

@@ -6,7 +6,15 @@ import unicodedata
 
 import numpy as np
 import pytest
-from data.sar_files import save_chip, save_idx, save_mask, save_mstar, save_picture, vehicles
+from data.sar_files import (
+    save_chip,
+    save_idx,
+    save_mask,
+    save_mstar,
+    save_picture,
+    save_scene,
+    vehicles,
+)
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -65,6 +73,32 @@ def test_a_senseless_chip_is_refused(tmp_path, entries, message):
         datasets.read_chip(path)
 
 
+def test_a_full_scene_has_16_bit_values(tmp_path):
+    magnitude, phase = RANDOM.integers(0, 1 << 16, (130, 110)), RANDOM.integers(0, 4096, (130, 110))
+    scene = datasets.read_chip(path := save_scene(tmp_path / "HB06158", magnitude, phase))
+    assert (
+        scene.full_scene and (scene.magnitude == magnitude).all() and (scene.phase == phase).all()
+    )
+    expected = np.minimum(255, 255 * magnitude / np.percentile(magnitude, 99.5))
+    np.testing.assert_allclose(scene.pixels, expected, atol=0.51)
+    path.write_bytes(path.read_bytes()[:-1])
+    with refused(path, f"scene is cut short, at .* of {path.stat().st_size + 1:,} bytes"):
+        datasets.read_chip(path)
+
+
+def test_full_scenes_are_labelled_by_folder_and_scaled_whole(tmp_path):
+    edge = np.where(np.arange(400) < 100, 9000, 0) * np.ones((300, 1), int)
+    save_scene(tmp_path / "left" / "HB06158", edge, 0 * edge)
+    path = save_scene(tmp_path / "right" / "HB06159", edge[:, ::-1], 0 * edge)
+    data = datasets.read(tmp_path, 16)
+    assert data.classes == ["left", "right"]
+    assert data.train.x[:, 0, 0, [0, -1]].tolist() == [[255, 0], [0, 255]]
+    (tmp_path / "left" / "HB06158").unlink()
+    save_chip(tmp_path / "left" / "HB06158.015", MAGNITUDE)
+    with refused(path, "no TargetType"):
+        datasets.read(tmp_path, 16)
+
+
 def test_raw_mstar_is_labelled_by_header_and_split_by_depression(tmp_path):
     save_mstar(tmp_path)
     folder, notes = tmp_path / "chips", []
@@ -109,6 +143,28 @@ def test_mstar_pictures_of_mixed_sizes_are_cropped_and_never_scaled(tmp_path):
     assert (data.train.x[:, 0] == expected).all() and (data.test.x == data.train.x).all()
     assert (data.train.masks == expected % 3).all() and data.test.masks is None
     assert (datasets.read(tmp_path / "x", crop=64).train.x[0, 0] == small[32:96, 32:96]).all()
+
+
+@pytest.mark.parametrize(("named", "side"), [(2, 96), (1, 32)])
+def test_the_files_of_a_folder_are_framed_alike(tmp_path, named, side):
+    pixels = noise(128, 128)
+    for number in range(3):
+        save_picture(
+            tmp_path / "a" / f"{'HB' if number < named else 'chip'}{number:05}.png", pixels
+        )
+    x = datasets.read(tmp_path, 32).train.x
+    assert x.shape == (3, 1, side, side) and (x == x[0]).all()
+
+
+def test_training_test_and_paired_frames_share_one_scale(tmp_path):
+    ramp = np.tile(np.arange(0, 4096, 65, dtype=np.uint16), (8, 1))
+    frames = {"x/train/a/1": ramp // 4, "x/test/a/2": ramp // 20, "pairs/train/a/1": ramp}
+    for name, frame in frames.items():
+        save_picture(tmp_path / f"{name}.png", frame)
+    data = datasets.read(tmp_path / "x", speckled=tmp_path / "pairs")
+    found = (data.train.x, data.test.x, data.train.speckled)
+    for x, frame in zip(found, frames.values(), strict=True):
+        np.testing.assert_array_equal(x[0, 0], np.rint(frame * (255 / 4095)))
 
 
 def test_a_large_photograph_with_a_chips_name_is_scaled(tmp_path):

@@ -50,7 +50,7 @@ def read(
             raise ValueError(f"crop, masks and speckled serve image files, but {folder} is {name}")
         return vision.read_arrays(name, root)
     parts = _parts(root, reading)
-    return _decode(root, parts, Framing(side, crop), masks, speckled, reading)
+    return _decode(root, parts, side, crop, masks, speckled, reading)
 
 
 def read_torchvision(
@@ -87,7 +87,7 @@ def _labelled(folder: Path, reading: Reading) -> Part:
 
 
 def _by_depression(whole: Part, reading: Reading) -> list[Part]:
-    if not all(map(phoenix.is_chip, whole[0])):
+    if not all(map(phoenix.is_raw, whole[0])):
         return [whole]
     angles = [phoenix.read_header(path).get("DesiredDepression") for path in whole[0]]
     if not set(_DEPRESSIONS) <= set(angles):
@@ -104,7 +104,8 @@ def _by_depression(whole: Part, reading: Reading) -> list[Part]:
 def _decode(
     root: Path,
     parts: list[Part],
-    framing: Framing,
+    side: int | None,
+    crop: int | None,
     masks: Folder | None,
     speckled: Folder | None,
     reading: Reading,
@@ -115,6 +116,7 @@ def _decode(
         others = folders.list_images(Path(speckled), reading)
         pairs = Partners(Path(speckled), others, "paired image").of(lists[0], root)
         lists = [*lists, pairs or []]
+    framing = Framing.of([path for paths in lists for path in paths], side, crop, reading)
     arrays = _same_form([decoded(framing.image, paths, reading=reading) for paths in lists], lists)
     classes = sorted({label for _, labels in parts for label in labels})
     found = []

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pycrust.data import phoenix
 from pycrust.data.datasets import files, vision
 from pycrust.data.embedding import Embedder
 from pycrust.data.samples import Array, Reading
@@ -19,10 +20,11 @@ def training_set(name: str, folder: Path, reading: Reading) -> tuple[Array, Arra
 
 
 def chips(paths: list[str], reading: Reading) -> Array | None:
-    """The files as (n, 96, 96, 1), if they are all MSTAR's."""
-    if not files.all_mstar(paths):
+    """The files as (n, 96, 96, 1), if they are MSTAR's chips."""
+    if not files.are_chips(paths):
         return None
-    images = files.decoded(files.Framing().image, paths, reading=reading)
+    framing = files.Framing.of(paths, None, phoenix.CROP, reading)
+    images = files.decoded(framing.image, paths, reading=reading)
     return np.stack([image[0] for image in images])[..., None]
 
 
