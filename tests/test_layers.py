@@ -10,7 +10,7 @@ import pycrust
 ROOT = Path(pycrust.__file__).parent
 # Each may import only from the rows above it.
 LAYERS = [
-    ["atomic", "optional"],
+    ["atomic", "locks", "optional"],
     ["selection"],
     ["data", "distributed", "machine"],
     ["models"],

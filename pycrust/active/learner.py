@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -18,12 +19,14 @@ from pycrust.active.rounds import Record, Round, Threat
 from pycrust.attacks.crafting import EPS, EPS_L2, UNIT
 from pycrust.attacks.inputs import Bounds
 from pycrust.consolidation import EWC
+from pycrust.locks import ModelOwner, model_lock, synchronized
 from pycrust.models.arguments import amount
 from pycrust.models.borrowing import borrowed, unwrap
 from pycrust.models.reader import Reader
 from pycrust.selection import checks
 from pycrust.selection.arrays import Ints, on_host
 from pycrust.selection.progress import Progress
+from pycrust.selection.sealed import Revisions
 from pycrust.selection.weighting import row_numbers
 from pycrust.training import checkpoint
 from pycrust.training.classifier import Classifier
@@ -36,7 +39,7 @@ _ASKING, _TRAINING, _SCHEDULE = range(3)  # streams of random numbers
 Listener = bool | Callable[[int, int], object] | None
 
 
-class Learner:
+class Learner(ModelOwner):
     """Active learning with adversarial training, for any classifier of one floating tensor.
 
     Args:
@@ -47,7 +50,8 @@ class Learner:
         eps, eps_l2, bounds: the attacks' budgets and the inputs' range, as in `pycrust.attacks`.
         seed: fixes all that is random.
         head: the last layer or its name, where it cannot be found by watching the model run.
-        path: a new file that is written after every `ask`, `tell` and `train`.
+        path: a new file that is written after every `ask`, `tell` and `train`. A call that
+            cannot write it, as when another learner has since, raises and changes nothing.
         changes: fields of the recipe to replace, such as `epochs` or `strength`.
 
     Attributes:
@@ -88,7 +92,10 @@ class Learner:
         if path is not None and os.path.lexists(path):
             raise FileExistsError(f"{path} exists and may hold labels: resume it with Learner.load")
         self.path = None if path is None else Path(path).absolute()
-        self._keep()
+        self._revisions = Revisions()
+        if self.path is not None:
+            self._revisions.expect(self.path)  # to be still absent
+        self._commit()
 
     @property
     def labelled(self) -> Ints:
@@ -105,6 +112,7 @@ class Learner:
         """The indices that were asked for and have no label yet."""
         return np.array(self._pending, np.int64)
 
+    @synchronized
     def ask(self, k: int, strategy: str | None = None, *, progress: Listener = None) -> Ints:
         """k indices into the pool that have been neither told nor asked for before.
 
@@ -117,10 +125,10 @@ class Learner:
         seed = int(self._random(_ASKING, len(taken)).integers(2**32))
         options: dict[str, Any] = {"seed": seed, "head": self._head, "progress": progress}
         indices = query(self.model, self._pool, k, strategy, taken, **options)
-        self._pending += indices.tolist()
-        self._keep()
+        self._commit(_pending=self._pending + indices.tolist())
         return indices
 
+    @synchronized
     def tell(self, indices: Any, labels: Any, *, replace: bool = False) -> None:
         """Record class numbers for any samples of the pool, asked for or not.
 
@@ -137,9 +145,9 @@ class Learner:
                     "pass replace=True to correct it"
                 )
             told[row] = label
-        self._labels, self._pending = told, [row for row in self._pending if row not in told]
-        self._keep()
+        self._commit(_labels=told, _pending=[row for row in self._pending if row not in told])
 
+    @synchronized
     def train(self, *, progress: Listener = None) -> Record:
         """One round on all the labels so far. After an error or Ctrl-C, the model is as it was.
 
@@ -147,26 +155,35 @@ class Learner:
         """
         if not self._labels:
             raise ValueError("there is nothing to train on: tell some labels first")
+        if self.path is not None:
+            checkpoint.check_unchanged(self.path, KIND, VERSION, self._revisions)
         number, meter = len(self.history), Progress(progress)
         random = self._random(_TRAINING, number)
         seed = int(random.integers(2**32))
         queried = len(self._labels) - (self.history[-1].labels if number else 0)
         before = {name: value.clone() for name, value in self._network.state_dict().items()}
-        try:
-            with seeded(self._network, seed):
-                reader = Reader(self._network, self._example, self._head)
-                data = self._pool, self.labelled, self.labels, queried
-                plan = self.recipe, self._threat, self._attack(number), random
-                record = Round(number, reader, *data, *plan).train(self._calibrated(), meter)
-        except BaseException:
-            self._network.load_state_dict(before)
-            raise
-        self.history.append(record)
-        self._keep()
+        ewc = self._next_ewc()
+        with self._training():
+            try:
+                with seeded(self._network, seed):
+                    reader = Reader(self._network, self._example, self._head)
+                    data = self._pool, self.labelled, self.labels, queried
+                    plan = self.recipe, self._threat, self._attack(number), random
+                    record = Round(number, reader, *data, *plan).train(ewc, meter)
+                self.history.append(record)
+                self._commit(_ewc=ewc)
+            except BaseException:
+                del self.history[number:]
+                self._network.load_state_dict(before)
+                raise
         return record
 
+    @synchronized
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the labels, the model and all else that the next round depends on."""
+        """Write the labels, the model and all else that the next round depends on.
+
+        Raises FileExistsError if the file has changed since this learner loaded or saved it.
+        """
         told = {"indices": self.labelled, "labels": self.labels, "pending": self.pending}
         bounds = self._threat.bounds
         groups: checkpoint.Groups = {
@@ -186,10 +203,10 @@ class Learner:
             },
             "shape": [len(self._pool), *self._example.shape[1:]],
             "history": [asdict(record) for record in self.history],
-            "autosave": self.path is not None and self.path == Path(path).absolute(),
+            "autosave": self.path is not None and Path(self.path).resolve() == Path(path).resolve(),
             "notes": self.notes,
         }
-        checkpoint.save(path, KIND, VERSION, groups, facts)
+        checkpoint.save(path, KIND, VERSION, groups, facts, self._revisions)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], model: nn.Module, pool: Any) -> Learner:
@@ -197,7 +214,7 @@ class Learner:
 
         A learner that wrote this file after every call goes on doing so.
         """
-        groups, facts = checkpoint.load(path, KIND, VERSION)
+        groups, facts = checkpoint.load(path, KIND, VERSION, revisions := Revisions())
         saved, shape, pool = groups["pool"], facts["shape"], Pool.of(pool)
         example, witnesses = _witnessed(model, pool)
         if [len(pool), *example.shape[1:]] != shape or not torch.allclose(
@@ -208,7 +225,8 @@ class Learner:
                 "in another order; Learner.read_labels gives them"
             )
         try:
-            Classifier(model).restore(groups["model"], [])
+            with model_lock():
+                Classifier(model).restore(groups["model"], [])
         except ValueError as error:
             raise ValueError(f"{path} was saved from another network: {error}") from None
         bounds = saved["low"].view(shape[1:]), saved["high"].view(shape[1:])
@@ -219,6 +237,7 @@ class Learner:
         learner._pending, learner.notes = told["pending"], facts["notes"]
         learner.history = [Record(**record) for record in facts["history"]]
         learner.path = Path(path).absolute() if facts["autosave"] else None
+        learner._revisions = revisions
         return learner
 
     @staticmethod
@@ -257,21 +276,30 @@ class Learner:
         attacks = self.recipe.attacks
         cycle, place = divmod(max(number - 1, 0), len(attacks))
         if self.recipe.order == "random":
-            place = self._random(_SCHEDULE, cycle).permutation(len(attacks))[place]
+            place = int(self._random(_SCHEDULE, cycle).permutation(len(attacks))[place])
         return attacks[place]
 
-    def _calibrated(self) -> EWC:
-        fisher = list(self._ewc.fisher.values())
+    def _next_ewc(self) -> EWC:
+        """A calibrated copy for a round to change, which is dropped if the round fails."""
+        ewc = deepcopy(self._ewc, {id(self._network): self._network})
+        fisher = list(ewc.fisher.values())
         if self.recipe.calibrated and (total := math.fsum(float(f.sum()) for f in fisher)):
-            self._ewc.strength = self.recipe.strength * sum(f.numel() for f in fisher) / total
-        return self._ewc
+            ewc.strength = self.recipe.strength * sum(f.numel() for f in fisher) / total
+        return ewc
 
     def _random(self, stream: int, number: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, stream, number])
 
-    def _keep(self) -> None:
-        if self.path is not None:
-            self.save(self.path)
+    def _commit(self, **attributes: Any) -> None:
+        """Set `attributes` and write the learner's own file, or do neither."""
+        before = {name: getattr(self, name) for name in attributes}
+        try:
+            vars(self).update(attributes)
+            if self.path is not None:
+                self.save(self.path)
+        except BaseException:
+            vars(self).update(before)
+            raise
 
 
 def _witness_rows(pool: Pool) -> Ints:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 import numpy as np
 
+from pycrust.atomic import locked
 from pycrust.cli.inputs import choice
 from pycrust.cli.results import as_csv, print_lines
 from pycrust.cli.sweeps import DEVICE, QUIET, open_terminal, usable_device
@@ -40,18 +41,18 @@ def learn(*, file: Path, folder: Path, device: str, quiet: bool, **options: Any)
     """Learn FOLDER as the next experience of the file LEARNER, which is made if it is new.
 
     Each sub-folder is a class, new or known; a folder without any is one class, of its own name.
-    The options are fixed when LEARNER is made.
+    The options are fixed when LEARNER is made. Simultaneous runs on one LEARNER take turns.
     """
     device, (terminal, reading) = usable_device(device), open_terminal(quiet)
     from pycrust.experiments.datasets import read_images
 
-    if not file.resolve().parent.is_dir():
-        raise ValueError(f"cannot write {file}: there is no folder {file.parent}")
+    waiting = partial(terminal.tell, f"Waiting for another run to finish with {file}.")
+    click.get_current_context().with_resource(locked(file, "learn", waiting=waiting))
     paths = list_images(folder, reading)
     found = folder_labels(folder, paths)
     labels = [cells.clean(folder.resolve().name)] * len(paths) if found is None else found.tolist()
     given = {name: value for name, value in options.items() if value is not None}
-    learner = _load(file, device) if file.exists() else _make(_NEW | given, device)
+    learner = _load(file, device) if file.exists() else _make(file, _NEW | given, device)
     notes = learner.notes
     for name, value in given.items():
         if value != notes["options"][name]:
@@ -99,7 +100,7 @@ def predict(*, file: Path, images: tuple[Path, ...], device: str, quiet: bool) -
     print_lines([as_csv(columns)], end="")
 
 
-def _make(options: dict[str, Any], device: str) -> Learner:
+def _make(file: Path, options: dict[str, Any], device: str) -> Learner:
     from pycrust.continual import METHODS
     from pycrust.experiments.continual_presets import PRESETS
     from pycrust.selection.checks import one_of
@@ -110,6 +111,7 @@ def _make(options: dict[str, Any], device: str) -> Learner:
     chosen = {name: options[name] for name in ("method", "memory", "seed", "epochs")}
     learner = preset.learner((3, side, side), 2, device=device, **chosen)
     learner.notes = {"options": options, "side": side, "classes": []}
+    learner._revisions.expect(file)  # to be still absent when the lesson is over
     return learner
 
 

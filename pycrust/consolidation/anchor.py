@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from pycrust.consolidation.terms import widened
+from pycrust.locks import Synchronized, synchronized
 
 _VERSION = 1
 _PARTS = ("importance", "centre")
@@ -25,7 +26,7 @@ def grown(old: Tensor | None, like: Tensor) -> Tensor:
     return new
 
 
-class Anchor:
+class Anchor(Synchronized):
     """floor + Σ importance·(θ − centre)², over the parameters θ of `network`.
 
     Parameters are looked up by name on each call, because growing a layer replaces them.
@@ -38,18 +39,27 @@ class Anchor:
         self.floor = 0.0
 
     def distance(self) -> Tensor:
+        """Takes no lock, which torch could not compile: changes replace all three parts at once."""
+        importances, centres, floor = self.importance, self.centre, self.floor
         like = next(self.network.parameters(), torch.empty(0))
-        terms = [torch.full((), self.floor, device=like.device)]
-        for name, parameter in self.held(self.centre).items():
-            centre = self.centre[name] = self.centre[name].to(parameter.device)
-            importance = self.importance[name] = self.importance[name].to(parameter.device)
+        terms = [torch.full((), floor, device=like.device)]
+        for name, parameter in self.held(centres).items():
+            centre = centres[name] = centres[name].to(parameter.device)
+            importance = importances[name] = importances[name].to(parameter.device)
             gap = corner(parameter, centre) - centre
             terms.append((gap * gap * importance).sum().to(like.device))
         return torch.stack(terms).sum()
 
-    @torch.inference_mode(False)
+    @synchronized
     def move(self, importance: Mapping[str, Tensor], *, keep: float) -> None:
         """Centre on the present values, with `importance` plus `keep` times the old one."""
+        totals, centres = self._moved(importance, keep)
+        self.importance, self.centre, self.floor = totals, centres, 0.0
+
+    @torch.inference_mode(False)
+    def _moved(
+        self, importance: Mapping[str, Tensor], keep: float
+    ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         held = self.held(self.centre if keep else {}) | self.held(importance)
         centres = {name: widened(parameter.detach()).clone() for name, parameter in held.items()}
         totals = {name: grown(importance.get(name), centre) for name, centre in centres.items()}
@@ -58,25 +68,26 @@ class Anchor:
                 corner(totals[name], old).add_(old.to(totals[name]), alpha=keep)
         for total in totals.values():
             total.clamp_(min=0)  # a negative importance would push the parameter away
-        self.importance, self.centre, self.floor = totals, centres, 0.0
+        return totals, centres
 
+    @synchronized
     @torch.inference_mode(False)
     def add(self, importance: Mapping[str, Tensor]) -> None:
         """Add a pull towards the present values, and keep those towards earlier ones.
 
         A sum of quadratics is one quadratic, so the cost does not grow with their number.
         """
-        old_importance, old_centre, floors = self.importance, self.centre, [self.floor]
-        self.move(importance, keep=1)
-        for name, old in old_importance.items():
-            total, centre = corner(self.importance[name], old), corner(self.centre[name], old)
-            gap = old_centre[name].to(centre) - centre
+        (totals, centres), floors = self._moved(importance, 1), [self.floor]
+        for name, old in self.importance.items():
+            total, centre = corner(totals[name], old), corner(centres[name], old)
+            gap = self.centre[name].to(centre) - centre
             share = torch.where(total > 0, old.to(total) / total, 0)
-            new = corner(grown(importance.get(name), self.centre[name]), old)
+            new = corner(grown(importance.get(name), centres[name]), old)
             floors.append(float((new * share * gap.square()).sum()))
             centre.addcmul_(share, gap)
-        self.floor = math.fsum(floors)
+        self.importance, self.centre, self.floor = totals, centres, math.fsum(floors)
 
+    @synchronized
     def state_dict(self) -> dict[str, Tensor]:
         state = {
             "version": torch.tensor(_VERSION),
@@ -87,6 +98,7 @@ class Anchor:
                 state[f"{part}.{name}"] = tensor.clone(memory_format=torch.contiguous_format)
         return state
 
+    @synchronized
     @torch.inference_mode(False)
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         """Raises ValueError, with nothing changed, if `state` is damaged or another network's."""

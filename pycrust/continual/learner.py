@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from pycrust.continual.lesson import Lesson
 from pycrust.continual.methods import METHODS
 from pycrust.continual.settings import Settings
+from pycrust.locks import ModelOwner, model_lock, synchronized
 from pycrust.models.borrowing import borrowed
 from pycrust.models.samples import Pairs
 from pycrust.replay.inputs import joined_embedding
@@ -21,6 +22,7 @@ from pycrust.selection import checks
 from pycrust.selection.arrays import Ints
 from pycrust.selection.progress import Progress
 from pycrust.selection.run import Run
+from pycrust.selection.sealed import Revisions
 from pycrust.training import checkpoint, defaults
 from pycrust.training.augment import Jitter
 from pycrust.training.classifier import Classifier, gather
@@ -53,7 +55,7 @@ class Memory:
         return len(self.y)
 
 
-class Learner:
+class Learner(ModelOwner):
     """Class-incremental learning for any classifier that takes one tensor, on its own device.
 
     Args:
@@ -97,7 +99,9 @@ class Learner:
         self.counts: Ints = np.zeros(0, np.int64)
         self.notes: dict[str, Any] = {}
         self._state: dict[str, Tensor] = {}
+        self._revisions = Revisions()
 
+    @synchronized
     @torch.inference_mode(False)
     def learn(
         self,
@@ -124,7 +128,7 @@ class Learner:
         self._check_inputs(x)
         with seeded(self.model, seed), stage as poll:
             self._classifier.read(x[:2])  # finds the head, and gives lazy layers their shapes
-            with _undone_on_error(self._classifier):
+            with self._training(), _undone_on_error(self._classifier):
                 self._learn(
                     x, y, embedding, random, lambda: poll and poll(min(next(ticks), epochs))
                 )
@@ -133,6 +137,7 @@ class Learner:
         """The likeliest of the classes seen so far, for an array or a tensor of inputs."""
         return np.asarray(self.probabilities(x).argmax(1), np.int64)
 
+    @synchronized
     def probabilities(self, x: Any) -> Any:
         """An n × C float32 array, which is 0 for the classes that have not been seen."""
         if not self.experiences:
@@ -146,8 +151,12 @@ class Learner:
         logits = self._classifier.read(inputs)[1]
         return logits.masked_fill(torch.from_numpy(self.counts == 0), -torch.inf).softmax(1).numpy()
 
+    @synchronized
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model, the buffer and all else that the next experience depends on."""
+        """Write the model, the buffer and all else that the next experience depends on.
+
+        Raises FileExistsError if the file has changed since this learner loaded or saved it.
+        """
         groups: checkpoint.Groups = {
             "model": self._classifier.model.state_dict(),
             "buffer": {"x": self.buffer.x, "y": self.buffer.y, "ids": self.buffer.ids},
@@ -163,7 +172,7 @@ class Learner:
             "head": self._classifier.head_names(),
             "notes": self.notes,
         }
-        checkpoint.save(path, KIND, VERSION, groups, facts)
+        checkpoint.save(path, KIND, VERSION, groups, facts, self._revisions)
 
     @classmethod
     @torch.inference_mode(False)
@@ -174,13 +183,14 @@ class Learner:
 
         A file cannot hold a function, so pass `augment` again if it was one of your own.
         """
-        groups, facts = checkpoint.load(path, KIND, VERSION)
+        groups, facts = checkpoint.load(path, KIND, VERSION, revisions := Revisions())
         if augment == "auto":
             augment = Jitter(**saved) if isinstance(saved := facts["augment"], dict) else saved
         settings, head = facts["settings"], facts["head"]
         settings["optimiser"] = settings["optimiser"] and Optimiser(**settings["optimiser"])
         try:
-            Classifier(model).restore(groups["model"], head)
+            with model_lock():
+                Classifier(model).restore(groups["model"], head)
         except ValueError as error:
             raise ValueError(f"{path} was saved from another network: {error}") from None
         learner = cls(
@@ -195,7 +205,7 @@ class Learner:
         learner.buffer = Memory(**groups["buffer"], columns=groups["columns"])
         learner.counts = np.array(facts["counts"], np.int64)
         learner.experiences, learner.notes = facts["experiences"], facts["notes"]
-        learner._state = groups["state"]
+        learner._state, learner._revisions = groups["state"], revisions
         return learner
 
     @staticmethod

@@ -1,15 +1,15 @@
 """Run a user's model and hand it back as it came."""
 
-import os
 import random
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import torch
 from torch import nn
+
+from pycrust.locks import model_lock
 
 # By class name, so that recognising a wrapper never imports its package.
 _WRAPPED_ATTRIBUTE = {
@@ -19,10 +19,6 @@ _WRAPPED_ATTRIBUTE = {
     "OptimizedModule": "_orig_mod",
     "AbstractGradSampleModule": "_module",
 }
-
-# One lock for all models, since the random state and the compiler's stance are the process's.
-# One for each process, since a forked worker would inherit its parent's in the locked state.
-_locks: dict[int, threading.RLock] = {}
 
 
 def unwrap(model: nn.Module) -> nn.Module:
@@ -50,7 +46,7 @@ def borrowed(model: nn.Module, *, seed: int | None = None) -> Iterator[nn.Module
     `seed` seeds the global generators for the duration, which fixes random augmentations.
     """
     network = unwrap(model)
-    with _locks.setdefault(os.getpid(), threading.RLock()), ExitStack() as stack:
+    with model_lock(), ExitStack() as stack:
         stack.enter_context(_private_random_state(network, seed))
         stack.enter_context(_kept_buffers(network))
         stack.enter_context(_eval_mode(network))

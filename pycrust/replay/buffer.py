@@ -1,10 +1,12 @@
 """A replay buffer for a training loop of your own."""
 
 import os
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
+from pycrust.locks import Synchronized, model_lock, synchronized
 from pycrust.replay import belief
 from pycrust.replay.inputs import joined_embedding, real_numbers
 from pycrust.replay.quotas import by_medoids
@@ -13,18 +15,19 @@ from pycrust.replay.vote import best_vote
 from pycrust.selection import checks, classes
 from pycrust.selection.arrays import Doubles, Floats, Ints, is_tensor, on_host, vector
 from pycrust.selection.run import Run
-from pycrust.selection.sealed import Format
+from pycrust.selection.sealed import Format, Revisions
 from pycrust.selection.summary import is_empty, label_kind, plain_labels
 
 _FORMAT = Format("pycrust.ReplayBuffer", "1", "replay buffer")
 
 
-class ReplayBuffer:
+class ReplayBuffer(Synchronized):
     """At most `capacity` samples that stand for all those seen, and whose labels can be believed.
 
     Each update lets neighbours vote on the labels of the new samples and the held ones, then runs
     k-medoids among the believed, with an equal share for each class. While the believed are too few
-    to fill the buffer, the likeliest of the others wait in it for more evidence.
+    to fill the buffer, the likeliest of the others wait in it for more evidence. Threads may share
+    a buffer.
 
     Attributes:
         x, y: the held samples, as arrays or as tensors on the device that they came from.
@@ -36,7 +39,9 @@ class ReplayBuffer:
     def __init__(self, capacity: int, *, seed: int = 0, threads: int | None = None) -> None:
         self.capacity = checks.integer(capacity, "capacity", 1)
         self._run = Run.of(seed=seed, threads=threads)
-        self._random = self._run.random()
+        # Not a generator, whose own lock a forked child could inherit in the locked state.
+        self._random_state = self._run.random().bit_generator.state
+        self._revisions = Revisions()
         self.x: Any = np.zeros(0)
         self.y: Any = np.zeros(0, np.int64)
         self.trust: Doubles = np.zeros(0)
@@ -56,6 +61,11 @@ class ReplayBuffer:
             embedding: the space to vote and cover in, in place of the inputs: n rows, or a
                 function from a batch of inputs to rows, which is applied to held samples too.
         """
+        with model_lock() if callable(embedding) else nullcontext():  # it may run a model
+            self._update(x, y, embedding)
+
+    @synchronized
+    def _update(self, x: Any, y: Any, embedding: Any) -> None:
         if is_empty(x) and is_empty(y):
             return
         x, y = self._checked(x, y)
@@ -71,28 +81,36 @@ class ReplayBuffer:
             others = np.delete(np.arange(len(ids)), rows)
             rows = np.concatenate([rows, others[np.argsort(-trust[others], kind="stable")[:room]]])
 
-        self.x, self.y, self.ids, self.trust = inputs[rows], labels[rows], ids[rows], trust[rows]
-        self._embedding = None if given is None or callable(embedding) else given[rows]
-        self.seen += len(x)
+        stored = None if given is None or callable(embedding) else given[rows]
+        state = inputs[rows], labels[rows], ids[rows], trust[rows], stored, self.seen + len(x)
+        self.x, self.y, self.ids, self.trust, self._embedding, self.seen = state
 
+    @synchronized
     def sample(self, count: int) -> tuple[Any, Any]:
         """`count` held samples at random, with repeats only if the buffer holds fewer."""
         count = checks.integer(count, "count", 0)
         if not len(self):
             raise ValueError("the buffer is empty: call update first, or check len(buffer)")
-        rows = np.resize(self._random.choice(len(self), min(count, len(self)), False), count)
+        random = self._run.random()
+        random.bit_generator.state = self._random_state
+        rows = np.resize(random.choice(len(self), min(count, len(self)), False), count)
+        self._random_state = random.bit_generator.state
         return self.x[rows], self.y[rows]
 
+    @synchronized
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the state to `path`, whole or not at all."""
+        """Write the state to `path`, whole or not at all.
+
+        Raises FileExistsError if the file has changed since this buffer loaded or saved it.
+        """
         held = {"x": on_host(self.x, "x"), "label": on_host(self.y, "y")}
         held |= {"trust": self.trust, "ids": self.ids}
         if self._embedding is not None:
             held["embedding"] = self._embedding
         settings = {"capacity": self.capacity, "seed": self._run.seed, "seen": self.seen}
         tensors = {"x": _tensor_kind(self.x), "y": _tensor_kind(self.y)}
-        random = self._random.bit_generator.state
-        _FORMAT.write_tables(path, {**settings, **tensors, "random": random}, {"held": held})
+        facts = {**settings, **tensors, "random": self._random_state}
+        _FORMAT.write_tables(path, facts, {"held": held}, self._revisions)
 
     @classmethod
     def load(
@@ -102,14 +120,14 @@ class ReplayBuffer:
 
         Tensors return to the device that they were on, unless `device` names another.
         """
-        settings, tables = _FORMAT.read_tables(path)
+        settings, tables = _FORMAT.read_tables(path, revisions := Revisions())
         buffer = cls(settings["capacity"], seed=settings["seed"], threads=threads)
         held, buffer.seen = tables["held"], settings["seen"]
         buffer.x = _restored(held["x"], settings["x"], device)
         buffer.y = _restored(held["label"], settings["y"], device)
         buffer.trust, buffer.ids = held["trust"], held["ids"]
         buffer._embedding = held.get("embedding")
-        buffer._random.bit_generator.state = settings["random"]
+        buffer._random_state, buffer._revisions = settings["random"], revisions
         return buffer
 
     def _checked(self, x: Any, y: Any) -> tuple[Any, Any]:

@@ -10,13 +10,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pycrust.selection.sealed import Format
+from pycrust.selection.sealed import Format, Revisions
 
 Groups = Mapping[str, Mapping[str, Tensor]]
 
 
 def save(
-    path: str | os.PathLike[str], kind: str, version: int, groups: Groups, facts: Mapping[str, Any]
+    path: str | os.PathLike[str],
+    kind: str,
+    version: int,
+    groups: Groups,
+    facts: Mapping[str, Any],
+    revisions: Revisions | None = None,
 ) -> None:
     """Write `groups` of named tensors, such as a model's state dict, and `facts` as JSON."""
     tensors = {}
@@ -26,14 +31,23 @@ def save(
                 raise TypeError(f"{group}: {name} must be a tensor, got {type(value).__name__}")
             # A copy each, since the format refuses tied weights.
             tensors[f"{group}/{name}"] = value.detach().to("cpu", copy=True).contiguous()
-    _format(kind, version).write(path, tensors, json.dumps(facts, sort_keys=True))
+    revisions = Revisions() if revisions is None else revisions
+    _format(kind, version).write(path, tensors, json.dumps(facts, sort_keys=True), revisions)
+
+
+def check_unchanged(
+    path: str | os.PathLike[str], kind: str, version: int, revisions: Revisions
+) -> None:
+    """Refuse now, ahead of long work, a file that `save` would refuse afterwards."""
+    _format(kind, version).check_unchanged(path, revisions)
 
 
 def load(
-    path: str | os.PathLike[str], kind: str, version: int
+    path: str | os.PathLike[str], kind: str, version: int, revisions: Revisions | None = None
 ) -> tuple[dict[str, dict[str, Tensor]], dict[str, Any]]:
     """The groups and facts of a file of this `kind`; a group that had no tensors is empty."""
-    tensors, text = _format(kind, version).read(path)
+    revisions = Revisions() if revisions is None else revisions
+    tensors, text = _format(kind, version).read(path, revisions)
     groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
     for name, tensor in tensors.items():
         group, _, member = name.partition("/")

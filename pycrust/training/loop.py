@@ -11,6 +11,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
+from pycrust.locks import model_lock
 from pycrust.models.arguments import amount
 from pycrust.selection.arrays import Ints
 from pycrust.training.adam import Adam
@@ -149,7 +150,8 @@ def draw(weights: ArrayLike, steps: int, size: int, random: np.random.Generator)
 def seeded(model: nn.Module, seed: int) -> Iterator[None]:
     """Seed torch for dropout and augmentation, and hand its random state back afterwards."""
     devices = list({p.device for p in model.parameters() if p.device.type != "cpu"})
-    with torch.random.fork_rng(devices, device_type=devices[0].type if devices else "cuda"):
+    kind = devices[0].type if devices else "cuda"
+    with model_lock(), torch.random.fork_rng(devices, device_type=kind):
         torch.default_generator.manual_seed(seed)
         for device in devices:
             state = torch.Generator(device).manual_seed(seed).get_state()

@@ -88,7 +88,7 @@ def test_the_commands_keep_to_a_containers_cores(monkeypatch):
 @pytest.mark.parametrize(
     ("line", "needed"),
     [
-        ("select x.npy -k 5 --labels y.npy -o out.csv", []),
+        ("select x.npy -k 5 --labels y.npy -o out.csv", ["filelock", "logging"]),
         ("select both.npz -k 5 --key x --labels y", []),
         ("select small.csv -k 5", ["concurrent", "gzip", "logging", "pycrust.data.layout"]),
     ],
@@ -100,6 +100,6 @@ def test_a_run_imports_only_the_readers_that_it_needs(blobs, line, needed):
     log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     imported = {entry.rpartition("| ")[2].strip() for entry in log.splitlines()}
     heavy = {"torch", "faiss", "scipy", "pandas", "PIL", "tqdm", "safetensors"}
-    heavy |= {"concurrent", "gzip", "logging"}
+    heavy |= {"concurrent", "filelock", "gzip", "logging"}
     heavy |= {f"pycrust.data.{name}" for name in ("layout", "folders", "embedding", "datasets")}
     assert sorted(imported & heavy) == needed

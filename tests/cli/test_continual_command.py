@@ -12,6 +12,7 @@ import pytest
 from PIL import Image
 
 import pycrust
+from pycrust.atomic import locked
 from pycrust.cli.continual_learner import PRESET
 from pycrust.continual import METHODS, Learner
 from pycrust.experiments.continual_presets import PRESETS
@@ -103,6 +104,27 @@ def test_a_sweep_on_folders_of_images(run):
             write_images(f"photos/{split}/{colour}", colour)
     run("continual photos --epochs 3 --size 16 -o out")
     assert results("out")[0]["accuracy"] == 1
+
+
+def test_simultaneous_lessons_are_both_kept(run):
+    write_images("red", 0)
+    write_images("green", 1)
+    line = [sys.executable, "-m", "pycrust", "continual", "learn", "--epochs=2", "--size=16"]
+    options = {"env": {**os.environ, "PYTHONPATH": ROOT}, "stderr": subprocess.PIPE, "text": True}
+    with locked("model", "learn"):
+        runs = [subprocess.Popen([*line, "model", name], **options) for name in ("red", "green")]
+        assert all("Waiting for another run" in one.stderr.readline() for one in runs)
+    for one in runs:
+        assert "Learned 8 images" in one.communicate()[1]
+    assert sorted(Learner.read_notes("model")["classes"]) == ["green", "red"]
+    assert sorted(os.listdir()) == ["green", "model", "red"]
+
+
+def test_a_file_that_appears_during_the_first_lesson_is_left_alone(run, monkeypatch):
+    write_images("red", 0)
+    monkeypatch.setattr(Learner, "learn", lambda *_, **__: Path("model").write_text("theirs"))
+    assert "model has changed" in run("continual learn model red", status=1).stderr
+    assert Path("model").read_text() == "theirs"
 
 
 def test_learn_two_folders_and_predict(run):

@@ -6,7 +6,7 @@ import safetensors.numpy
 from streaming import GIVEN, X, assert_same, streamed
 
 import pycrust
-from pycrust.selection.sealed import Format
+from pycrust.selection.sealed import Format, Revisions
 
 NAMES = np.array(["ant", "bee", "żuk", "", "a longer name"])
 
@@ -64,7 +64,7 @@ def test_a_damaged_file_is_refused_by_name(saved, damage):
 
 def test_another_version_and_a_missing_file_are_refused(saved):
     with pytest.raises(ValueError, match="format version 1, but this pycrust reads version 2"):
-        Format("pycrust.StreamSelector", "2", "stream").read(saved)
+        Format("pycrust.StreamSelector", "2", "stream").read(saved, Revisions())
     with pytest.raises(FileNotFoundError, match="no such file"):
         pycrust.StreamSelector.load(saved.parent)
 

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from pycrust.locks import Synchronized, synchronized
 from pycrust.selection import api, checks
 from pycrust.selection.arrays import as_rows, on_host
 from pycrust.selection.gradients import Gradients
 from pycrust.selection.run import Run
-from pycrust.selection.sealed import Format
+from pycrust.selection.sealed import Format, Revisions
 from pycrust.selection.stream import picks
 from pycrust.selection.stream.digest import Digest
 from pycrust.selection.stream.picks import StreamSelection
@@ -32,10 +33,10 @@ _METHODS = ("auto", "robust", "medoids")
 _FORMAT = Format("pycrust.StreamSelector", "1", "stream")
 
 
-class StreamSelector:
+class StreamSelector(Synchronized):
     """Pick k rows of a stream in one pass, in memory that depends on k and not on its length.
 
-    How the rows are cut into batches never changes the result.
+    How the rows are cut into batches never changes the result. Threads may share a stream.
 
     Args:
         k: a count, or a mapping from label to count. With labels, a count is split in proportion
@@ -66,12 +67,14 @@ class StreamSelector:
         self._run = Run.of(seed=seed, threads=threads, memory_limit=memory_limit)
         self._digest, self._seen = Digest(), 0
         self._waiting: list[Table] = []  # the rows since the last whole block
+        self._revisions = Revisions()
 
     @property
     def seen(self) -> int:
         """How many rows have been added: the index that the next one gets."""
         return self._seen
 
+    @synchronized
     def add(self, x: Any, labels: Any = None, *, sample_weight: Any = None) -> None:
         """Add the rows of `x`, an n × d array or tensor, which may be reused afterwards.
 
@@ -89,10 +92,11 @@ class StreamSelector:
         for stop in range(plan.block - self._seen % plan.block, n + 1, plan.block):
             block = join([*waiting, self._piece(values, columns, start, stop)])
             digest, waiting, start = digest.absorbing(block, plan, self._run), [], stop
-        if start < n:
-            waiting.append(self._piece(values, columns, start, n))
+        rest = [self._piece(values, columns, start, n)] if start < n else []
+        waiting += rest  # no call from here on, at which Ctrl-C or a fork could cut in
         self._plan, self._digest, self._waiting, self._seen = plan, digest, waiting, self._seen + n
 
+    @synchronized
     def result(self) -> StreamSelection:
         """The picks so far, with their rows; all rows while there are fewer than k.
 
@@ -112,8 +116,12 @@ class StreamSelector:
             digest = digest.absorbing(join(self._waiting), plan, run)
         return picks.from_clusters(digest.everything(plan.metric), plan, run)
 
+    @synchronized
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the state to `path`, whole or not at all."""
+        """Write the state to `path`, whole or not at all.
+
+        Raises FileExistsError if the file has changed since this stream loaded or saved it.
+        """
         plan, run = self._plan, self._run
         settings = vars(plan) | {"seed": run.seed, "memory_limit": run.memory_limit}
         settings["seen"] = self._seen
@@ -121,18 +129,18 @@ class StreamSelector:
         if isinstance(plan.k, dict):
             settings["k"] = list(plan.k.values())
             tables["k"] = {"label": np.array(list(plan.k))}
-        _FORMAT.write_tables(path, settings, tables)
+        _FORMAT.write_tables(path, settings, tables, self._revisions)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, threads: int | None = None) -> StreamSelector:
         """The stream that was saved to `path`. It goes on from row `seen` as if unbroken."""
-        settings, tables = _FORMAT.read_tables(path)
+        settings, tables = _FORMAT.read_tables(path, revisions := Revisions())
         seen = settings.pop("seen")
         if "k" in tables:
             settings["k"] = dict(zip(tables.pop("k")["label"].tolist(), settings["k"], strict=True))
         stream = cls(**settings, threads=threads)
         stream._waiting = [tables.pop("waiting")] if "waiting" in tables else []
-        stream._digest, stream._seen = Digest(**tables), seen
+        stream._digest, stream._seen, stream._revisions = Digest(**tables), seen, revisions
         return stream
 
     def _checked(self, x: Any, labels: Any, sample_weight: Any) -> tuple[Any, Table]:
