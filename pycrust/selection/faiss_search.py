@@ -1,15 +1,15 @@
 """Neighbour search by FAISS (Douze et al. 2024), which proposes what the engine then measures."""
 
-import importlib
 import math
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import os
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from pycrust.locks import ProcessLock
 from pycrust.optional import require
-from pycrust.selection.arrays import Floats, Ints, gain, on_host
+from pycrust.selection.arrays import Floats, Ints, gain
 from pycrust.selection.lists import Lists
 from pycrust.selection.run import Run
 from pycrust.selection.space import Space
@@ -17,6 +17,13 @@ from pycrust.selection.space import Space
 _PROBES = 8
 _TRAINING_ROWS = 32  # for each cell
 _SCRATCH = 64 << 20  # what FAISS takes for its tiles
+
+# A fork waits for the call in progress, since the child would inherit the locks of FAISS's BLAS.
+_in_faiss = ProcessLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=lambda: _in_faiss().acquire(), after_in_parent=lambda: _in_faiss().release()
+    )
 
 
 def serves(space: Space, base: int, count: int, run: Run) -> bool:
@@ -32,12 +39,16 @@ def nearest(
     points = np.empty((len(queries), count), np.int64)
     distances = np.empty((len(queries), count), np.float32)
     anchor = base[:1]
-    with run.ledger.stage("faiss"), _index(space, base, run, flat) as index:
+    with run.ledger.stage("faiss"):
+        index = _index(space, base, run, flat)
         step = max(1, (_SCRATCH // 4) // (8 * space.width + 64 * count))
         for at in range(0, len(queries), step):
             part = queries[at : at + step]
-            found = index.search(_coordinates(space, part, anchor), count + skip_self)[1]
-            places = on_host(found, "neighbours")
+            places = np.empty((len(part), count + skip_self), np.int64)
+            results = np.empty(places.shape, np.float32), places
+            _call(
+                index.search_c, run, _coordinates(space, part, anchor), count + skip_self, *results
+            )
             if skip_self:
                 places[base[places] == part[:, None]] = -1
             both = _measured(space, base, part, places, run)
@@ -50,37 +61,63 @@ def reaches(device: Any) -> bool:
     return bool(device.index < require("faiss", "gpu").get_num_gpus())
 
 
-@contextmanager
-def _index(space: Space, base: Ints, run: Run, flat: bool) -> Iterator[Any]:
+def _index(space: Space, base: Ints, run: Run, flat: bool) -> Any:
     device = space.features.device
     faiss = require("faiss", "cpu" if device is None else "gpu")
     cells = int(2 * math.sqrt(len(base)))
     index = faiss.index_factory(space.width, "Flat" if flat else f"IVF{cells},Flat")
-    with ExitStack() as stack:
-        if device is not None:
-            index = stack.enter_context(_on_gpu(faiss, index, device))
-        stack.callback(faiss.omp_set_num_threads, faiss.omp_get_max_threads())  # torch's too
-        faiss.omp_set_num_threads(run.threads)
-        if not flat:
-            index.nprobe, index.cp.niter, index.cp.min_points_per_centroid = _PROBES, 4, 1
-            sample = run.random(len(base)).permutation(base)[: _TRAINING_ROWS * cells]
-            index.train(_coordinates(space, sample, base[:1]))
-        index.add(_coordinates(space, base, base[:1]))
-        yield index
+    if device is not None:
+        index = _on_gpu(faiss, index, device)
+    if not flat:
+        index.nprobe, index.cp.niter, index.cp.min_points_per_centroid = _PROBES, 4, 1
+        sample = run.random(len(base)).permutation(base)[: _TRAINING_ROWS * cells]
+        _call(index.train_c, run, _coordinates(space, sample, base[:1]))
+    _call(index.add_c, run, _coordinates(space, base, base[:1]))
+    return index
 
 
-@contextmanager
-def _on_gpu(faiss: Any, index: Any, device: Any) -> Iterator[Any]:
+def _on_gpu(faiss: Any, index: Any, device: Any) -> Any:
+    """A copy of `index` that works in order with torch's current stream on `device`."""
     import torch
 
     if not reaches(device):
         raise RuntimeError(f"FAISS cannot use {device}; install faiss-gpu, or unset PYCRUST_SEARCH")
-    importlib.import_module("faiss.contrib.torch_utils")  # tensors, on the current device's stream
     with torch.cuda.device(device):
         resources = faiss.StandardGpuResources()
         resources.setTempMemory(_SCRATCH)
         resources.setPinnedMemory(0)
-        yield faiss.index_cpu_to_gpu(resources, device.index, index)
+        stream = faiss.cast_integer_to_cudastream_t(torch.cuda.current_stream().cuda_stream)
+        resources.setDefaultStream(device.index, stream)
+        return faiss.index_cpu_to_gpu(resources, device.index, index)
+
+
+def _call(method: Callable[..., None], run: Run, x: Any, *more: Any) -> None:
+    """Call a C++ method of an index on the rows `x`, and leave the host's own FAISS as it is.
+
+    Tensors go by address, since `faiss.contrib.torch_utils` would patch every index class. The
+    call gets a new thread, since OpenMP keeps its settings and its workers for each thread that
+    uses it, and waits for ever on workers that a fork has left behind.
+    """
+    from concurrent.futures import ThreadPoolExecutor  # slow to import
+
+    faiss = require("faiss", "cpu")
+
+    def argument(value: Any) -> Any:
+        if hasattr(value, "data_ptr"):
+            return faiss.cast_integer_to_float_ptr(value.data_ptr())
+        return faiss.swig_ptr(value) if isinstance(value, np.ndarray) else value
+
+    def work() -> None:
+        with _in_faiss():
+            faiss.omp_set_num_threads(run.threads)
+            method(len(x), *map(argument, (x, *more)))
+
+    pool = ThreadPoolExecutor(1)
+    call = pool.submit(work)
+    try:
+        call.result()
+    finally:
+        pool.shutdown(wait=call.done())  # Ctrl-C returns at once; `work` keeps its arrays alive
 
 
 def _coordinates(space: Space, rows: Ints, anchor: Ints) -> Any:
