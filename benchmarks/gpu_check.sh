@@ -1,9 +1,9 @@
 #!/bin/bash
 # Builds pycrust offline, tests it on this machine's GPU, runs compute-sanitizer and the benchmarks,
 # and prints one table, all within eight minutes. It installs nothing and writes only to a new
-# temporary folder. It needs nvcc, a C++ compiler, and a Python (PYTHON, or python3) with torch and
-# NumPy; the tests need pytest. Exit status: 0 if every check ran and passed, 1 if one failed, 2 if
-# one could not run, as without a GPU. A missed speed target shows in the table only.
+# temporary folder. It needs nvcc, a C++ compiler, and Python 3.12 or later (PYTHON, or python3)
+# with torch and NumPy; the tests need pytest. Exit status: 0 if every check ran and passed, 1 if one
+# failed, 2 if one could not run, as without a GPU. A missed speed target shows in the table only.
 set -uo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 python=${PYTHON:-python3}
@@ -13,9 +13,14 @@ PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin
 
 work=$(mktemp -d -t pycrust-gpu-check.XXXXXX) && cd "$work" || exit 1
 mkdir -p objects tests
-cp -r "$root/pycrust" "$root/pyproject.toml" .
+cp -r "$root/pycrust" "$root/benchmarks/gpu.py" .
 cp -r "$root/tests/cuda" tests
 rm -f pycrust/_core*.so
+
+# The usual PyTorch CUDA image has Python 3.12, so the copy is adapted to it, line for line.
+find . -name '*.py' -exec sed -Ei -e '1s/^/from __future__ import annotations; /' \
+  -e 's/^( *except\*? )([[:alnum:]_.]+(, [[:alnum:]_.]+)+):/\1(\2):/' {} +
+cp "$root/benchmarks/stand_ins.py" sitecustomize.py
 export PYTHONPATH=$work${PYTHONPATH:+:$PYTHONPATH} PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
 unset PYCRUST_EMULATOR
 
@@ -72,7 +77,8 @@ print('-I' + importlib.util.find_spec('torch').submodule_search_locations[0] + '
   for source in "$csrc"/cuda/*.{cu,cpp}; do
     compile nvcc "${common[@]}" -arch=native -Xcompiler=-fPIC,-fvisibility=hidden "$source"
   done
-  for source in "$csrc"/{common,cpu,python,text}/*.cpp; do
+  for source in "$csrc"/*/*.cpp; do
+    [[ $source == "$csrc"/cuda/* || $source == "$csrc"/tests/* ]] && continue
     compile "${cxx[@]}" "${headers[@]}" -DPYCRUST_WITH_CUDA "$source"
   done
   kernels baseline
@@ -98,14 +104,25 @@ if ! has_module torch || ! command -v nvcc >/dev/null; then
 fi
 check Build 240 bash -c 'build "$@"' build "$root" "$python" || finish
 
+check "CPU selection" 30 "$python" -c "import platform, numpy, torch, pycrust
+true = numpy.arange(600) % 3
+x = 9 * numpy.eye(3)[true] + numpy.random.default_rng(0).normal(size=(600, 3))
+given = numpy.where(numpy.arange(600) < 120, (true + 1) % 3, true)
+picks = pycrust.select(torch.as_tensor(x), 30, labels=given).indices
+assert len(set(picks)) == 30 and (given == true)[picks].all(), picks
+print('Python', platform.python_version(), 'with torch', torch.__version__)" || finish
+
+pytest=("$python" -m pytest -q --tb=short -p no:cacheprovider)
 if ! card=$("$python" -c "import torch; print(torch.cuda.get_device_name(), 'with torch', torch.__version__)" 2>card.log); then
-  row GPU "torch finds no GPU: no kernel has run, and nothing was tested or timed" "NOT RUN"
+  has_module pytest && check "GPU tests: collection" 120 "${pytest[@]}" --collect-only tests/cuda
+  check "Benchmarks: rehearsal on the CPU" 120 bash -c '"$@" && echo "at 1/100 of the size"' - \
+    "$python" gpu.py --device cpu --shrink 100
+  row GPU "torch finds no GPU: no kernel has run, and nothing was timed" "NOT RUN"
   finish
 fi
 row GPU "$card" found
 
 if has_module pytest; then
-  pytest=("$python" -m pytest -q --tb=short -p no:cacheprovider)
   check "GPU tests" 120 "${pytest[@]}" tests/cuda -k "not emulated and not faiss"
 
   # In a process of its own, since FAISS aborts on CUDA errors.
@@ -131,7 +148,7 @@ else
   row "GPU tests and compute-sanitizer" "pytest is not installed" "NOT RUN"
 fi
 
-limited $deadline benchmarks.log "$python" "$root/benchmarks/gpu.py"
+limited $deadline benchmarks.log "$python" gpu.py
 status=$?
 grep '^| ' benchmarks.log | tail -n +2 >>table
 ((status == 0)) || row Benchmarks "$(tail -n 1 benchmarks.log | tr -d '|')" FAILED
