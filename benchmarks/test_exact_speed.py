@@ -3,6 +3,7 @@
 import heapq
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -42,6 +43,10 @@ def lazy_greedy(d, k):
     return picks
 
 
+def installed(**peers):
+    return {name: runner for name, runner in peers.items() if find_spec(name)}
+
+
 def assert_equal_cost(x, times):
     x = torch.as_tensor(x).double()
     costs = [torch.cdist(x, x[list(picks)]).amin(1).mean().item() for _, picks in times.values()]
@@ -56,10 +61,10 @@ def test_medoids(race, n, d, k):
     runners = {
         "pycrust": lambda: pycrust.select(x, k, solver="exact").indices,
         "numpy": lambda: numpy_greedy(x, k),
-        "apricot": lambda: apricot(x, k),
+        **installed(apricot=lambda: apricot(x, k)),
     }
     if n < 20000:  # beyond that, its copies of the matrix outgrow 24 GB
-        runners["submodlib"] = lambda: submodlib(x, k)
+        runners |= installed(submodlib=lambda: submodlib(x, k))
     assert_equal_cost(x, race(runners, rounds=20 if n < 1000 else 2))
 
 
@@ -93,8 +98,8 @@ def test_gradients(race):
         {
             "pycrust": ours,
             "numpy": lambda: numpy_greedy(dense().numpy(), k),
-            "apricot": lambda: apricot(dense(), k),
-            "submodlib": lambda: submodlib(dense(), k),
+            **installed(apricot=lambda: apricot(dense(), k)),
+            **installed(submodlib=lambda: submodlib(dense(), k)),
         }
     )
     assert_equal_cost(dense(), times)

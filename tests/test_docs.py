@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import reference
 import torch
+from integrations.builds import has_build
 from torch import nn
 from torch.utils.data import DataLoader, Subset, TensorDataset
 
@@ -45,10 +46,9 @@ def obvious_names(page):
         names["batches"] = lambda n: torch.randperm(n).split(32)
     if page == "integrations.md":
         import lightning
-        from avalanche.training.plugins import ReplayPlugin
         from integrations.lightning_training import DATA, Recorder
 
-        names |= {"lightning": lightning, "ReplayPlugin": ReplayPlugin, "features": x.numpy()}
+        names |= {"lightning": lightning, "features": x.numpy()}
         names |= {"module": Recorder(), "dataset": DATA, "partial_labels": np.full(1200, np.nan)}
     return names
 
@@ -62,7 +62,8 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     names = obvious_names(page)
     before = dict(names)
     for block in EXAMPLES[page]:
-        exec(compile(block, page, "exec"), names)
+        if "from avalanche" not in block or has_build("avalanche"):
+            exec(compile(block, page, "exec"), names)
     assert names.keys() - before.keys() > {"__builtins__"}
 
 

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from builds import needs
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 pytestmark = pytest.mark.slow
@@ -25,6 +26,7 @@ def test_the_classifier_learns(run, name):
     assert run(name)["accuracy"] > 0.9
 
 
+@needs("avalanche")
 def test_the_avalanche_policy_beats_the_class_balanced_one(run):
     accuracy = run("avalanche_replay")["accuracy"]
     assert accuracy["CoresetBuffer"] > accuracy["ClassBalancedBuffer"] + 0.05
@@ -35,6 +37,7 @@ def test_medoids_beat_random_queries(run):
     assert accuracy["MedoidSampling"] > accuracy["RandomSampling"]
 
 
+@needs("onnxruntime")
 def test_the_device_resumes_to_the_same_result(run, tmp_path):
     whole = run("device", tmp_path / "whole")
     assert run("device", tmp_path / "parts", 4)["buffer"].seen == 400

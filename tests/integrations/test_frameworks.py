@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import reference
 import torch
+from builds import needs
 from torch.utils import data
 
 pytestmark = pytest.mark.slow
@@ -78,6 +79,7 @@ def test_lightning_ranks_share_one_selection(tmp_path):
     )
 
 
+@needs("avalanche")
 @pytest.mark.parametrize("embedding", [None, torch.nn.Sequential(torch.nn.Dropout(0.99))])
 def test_avalanches_buffer_holds_clean_samples_of_every_experience(embedding):
     from avalanche.benchmarks.utils import AvalancheDataset
