@@ -35,7 +35,7 @@ def cifar_features(folder):
 
 def score(x, given, true, picks, x_test, y_test):
     """Accuracy and purity."""
-    model = LogisticRegression(C=10, max_iter=300).fit(x[picks], given[picks])
+    model = LogisticRegression(alpha=0.1, max_iter=300).fit(x[picks], given[picks])
     return model.score(x_test, y_test), np.mean(given[picks] == true[picks])
 
 

@@ -12,7 +12,7 @@ from pycrust.integrations.skactiveml import MedoidSampling
 x, answers, x_test, y_test = noisy_digits(0)
 accuracy = {}
 for strategy in (RandomSampling, MedoidSampling):
-    clf = SklearnClassifier(LogisticRegression(C=10), classes=np.arange(10), random_state=0)
+    clf = SklearnClassifier(LogisticRegression(alpha=0.1), classes=np.arange(10), random_state=0)
     y, query = np.full(len(x), np.nan), strategy(random_state=0).query
     for _ in range(3):
         asked = call_func(query, X=x, y=y, clf=clf, batch_size=20)

@@ -71,7 +71,7 @@ def hard():
 
 def test_a_good_model_improves_on_the_vote(hard):
     x, labels, right = hard
-    logits = LogisticRegression(C=0.01).fit(x, labels).decision_function(x)
+    logits = LogisticRegression(alpha=100).fit(x, labels).decision_function(x)
     blended = label_trust(Gradients(x, logits, labels))
     assert roc_auc_score(right, blended) > roc_auc_score(right, label_trust(x, labels)) + 0.01
 
