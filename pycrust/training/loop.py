@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +16,6 @@ from pycrust.models.arguments import amount
 from pycrust.selection.arrays import Ints
 from pycrust.training.adam import Adam
 
-B = TypeVar("B")
 _WARM_UP = 0.05  # of a phase, under the cosine schedule
 
 
@@ -98,7 +97,7 @@ class Trainer:
             for peak, group in groups.items()
         }
 
-    def epoch(self, batches: Sequence[B], loss: Callable[[B], Tensor]) -> float:
+    def epoch[B](self, batches: Sequence[B], loss: Callable[[B], Tensor]) -> float:
         """Take one step on each batch, and return the mean loss.
 
         A model in eval mode trains in train mode and is handed back in eval mode. One in train
