@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -14,6 +15,7 @@ import torch
 from savers import SAVERS, X, Y, active_learner, network
 
 import pycrust
+from pycrust.consolidation import anchor
 from pycrust.selection.stream.digest import Digest
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -92,11 +94,13 @@ def test_learners_in_two_threads_end_as_each_would_alone(name):
 
 
 @pytest.mark.parametrize("mode", ["online", "per-task"])
-def test_ewc_keeps_every_threads_task(mode):
+def test_ewc_keeps_every_threads_task(mode, monkeypatch):
     def work(_):
         ewc.consolidate(task)
         ewc.penalty()
 
+    corner = anchor.corner  # it runs between reading the old importance and storing the new
+    monkeypatch.setattr(anchor, "corner", lambda *a: time.sleep(0.001) or corner(*a))
     model, task = network(), (X[:8], Y[:8])
     ewc, one = pycrust.EWC(model, mode=mode), pycrust.fisher_diagonal(model, task, kind="empirical")
     at_once(work, range(30))
