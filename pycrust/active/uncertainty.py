@@ -6,7 +6,7 @@ from torch import Tensor
 
 from pycrust.active import survey as readings
 from pycrust.active.survey import Survey
-from pycrust.selection.arrays import Ints
+from pycrust.selection.arrays import Floats, Ints
 from pycrust.selection.trust.ranks import places
 
 _BINS = 50
@@ -16,7 +16,7 @@ _VALUES_AT_ONCE = 1 << 20
 
 def highest(scores: Tensor, k: int) -> Ints:
     """The places of the k highest, in order; ties go to the first."""
-    values = -scores.cpu().numpy()
+    values: Floats = -scores.cpu().numpy()
     best = np.flatnonzero(values <= np.partition(values, k - 1)[k - 1])
     return best[values[best].argsort(kind="stable")[:k]]
 
@@ -74,7 +74,7 @@ def expected_error(survey: Survey, k: int) -> Ints:
     The candidates, and the samples that judge them, are random parts of a large pool.
     """
     features, logits = survey.features()
-    order = survey.run.random().permutation(len(logits))
+    order: Ints = survey.run.random().permutation(len(logits))
     candidates, judges = np.sort(order[: max(_CANDIDATES, 4 * k)]), order[-_JUDGES:]
     step = max(1, _VALUES_AT_ONCE // (_JUDGES * _OUTCOMES * logits.shape[1]))
     judging = features[judges], logits[judges]

@@ -1,7 +1,7 @@
 """The options that the experiment commands share, and the sweep that they drive."""
 
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 import numpy as np
 
-from pycrust.cli.inputs import Command, Share
+from pycrust.cli.inputs import Share
 from pycrust.cli.results import write_results
 from pycrust.cli.terminal import Terminal, aligned
 from pycrust.data.samples import Reading
@@ -54,7 +54,7 @@ _SHARED = [
 ]
 
 
-def sweep_options(command: Command) -> Command:
+def sweep_options[Command: Callable[..., Any]](command: Command) -> Command:
     """Add the options that `Sweep` takes."""
     for option in reversed(_SHARED):
         command = option(command)

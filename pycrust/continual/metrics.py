@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 def accuracies(predicted: ArrayLike, true: ArrayLike, majors: Sequence[ArrayLike]) -> list[float]:
     """A row of R: the accuracy on the test samples of each group of classes."""
-    hits = np.equal(predicted, true)
+    hits = np.equal(np.asarray(predicted), np.asarray(true))
     return [float(hits[np.isin(true, classes)].mean()) for classes in majors]
 
 

@@ -207,7 +207,8 @@ def _refuse_summary(layout: Layout, last: Record, rows: Array) -> None:
     titled = any(_SUMMARY.fullmatch(cell.strip()) and cell not in seen for cell in row[:2])
     if not titled and len(rows) > 5 and rows.shape[1] > 1:
         sums = rows[:-1, :16].sum(axis=0, dtype=np.float64)
-        titled = (abs(sums) > abs(rows[0, :16])).any() and np.allclose(sums, rows[-1, :16], 1e-4, 0)
+        grown = bool((abs(sums) > abs(rows[0, :16])).any())
+        titled = grown and np.allclose(sums, rows[-1, :16], 1e-4, 0)
     if titled:
         shown = layout.separator.join(row)[:40]
         raise ValueError(f"{layout.path}, line {line}: {shown!r} sums up the table; delete it")

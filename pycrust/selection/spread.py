@@ -54,7 +54,7 @@ def kmeans_seeds(space: Space, k: int, first: int, run: Run) -> Ints:
         clear = _to_nearest(space, np.array(picks[counted:], np.int64), rows, run) > bars
         rows, bars, accepted = rows[clear], bars[clear], 0
         while len(rows) and len(picks) < k:
-            picks.append(rows[0])
+            picks.append(int(rows[0]))
             accepted += 1
             clear = (_to_nearest(space, rows[:1], rows, run) > bars) & (rows != rows[0])
             rows, bars = rows[clear], bars[clear]
@@ -72,7 +72,7 @@ def _while_farthest(space: Space, distances: Floats, most: int, run: Run) -> Int
     fresh, picks = distances[rows], list[int]()
     while len(rows) and len(picks) < most:
         best = int(fresh.argmax())
-        picks.append(rows[best])
+        picks.append(int(rows[best]))
         fresh = np.minimum(fresh, _to_nearest(space, rows[best : best + 1], rows, run))
         fresh[best] = -1
         ahead = (fresh > bar) | ((fresh == bar) & (rows <= last))

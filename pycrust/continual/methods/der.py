@@ -41,7 +41,7 @@ def _reservoirs(lesson: Lesson, stored: Tensor) -> Kept:
     fresh = torch.from_numpy(lesson.random.random(len(lesson.new)))
     keys = torch.cat([lesson.columns.get("keys", fresh[:0]), fresh])
     shares = quotas(lesson.capacity, lesson.sizes(lesson.rows))
-    rows = np.flatnonzero(places(keys.numpy(), lesson.y) < shares[lesson.y])
+    rows: Ints = np.flatnonzero(places(keys.numpy(), lesson.y) < shares[lesson.y])
     old, new = np.split(rows, [np.searchsorted(rows, lesson.old)])
     logits = stored[old]
     if len(new):

@@ -55,7 +55,7 @@ class Screen:
         codes = self.lesson.y
         verdicts, strengths = self._verdicts(self.compared, among)
         free = among & (verdicts != _DOUBTED)
-        order = np.where(free, np.inf, np.where(among, -strengths, -np.inf))
+        order = np.where(free, np.inf, np.where(among, -strengths, -np.inf)).astype(np.float64)
         least = quotas(self.lesson.capacity, self.lesson.sizes(np.flatnonzero(among)))
         return free | among & (places(order, codes) < least[codes]), {"plain": verdicts}
 
