@@ -10,6 +10,7 @@ import numpy as np
 from pycrust.atomic import locked
 from pycrust.cli.inputs import choice
 from pycrust.cli.results import as_csv, print_lines
+from pycrust.cli.sources import CROP
 from pycrust.cli.sweeps import DEVICE, QUIET, open_terminal, usable_device
 from pycrust.data import cells
 from pycrust.data.folders import folder_labels, list_images
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 PRESET = choice("small", "pretrained", "paper")
 _NEW: dict[str, Any] = {"preset": "small", "method": "robust", "memory": 200, "seed": 0}
-_NEW |= {"size": None, "epochs": None}
+_NEW |= {"size": None, "epochs": None, "crop": None}
 _IMAGES_AT_ONCE = 512
 
 
@@ -33,6 +34,7 @@ _IMAGES_AT_ONCE = 512
 @click.option(
     "--size", type=click.IntRange(16, 1024), help="The images' side, if not the preset's."
 )
+@CROP
 @click.option("--epochs", type=click.IntRange(2), help="For each folder, if not the preset's.")
 @click.option("--seed", type=click.IntRange(0, 2**31), help="[default: 0]")
 @DEVICE
@@ -41,9 +43,11 @@ def learn(*, file: Path, folder: Path, device: str, quiet: bool, **options: Any)
     """Learn FOLDER as the next experience of the file LEARNER, which is made if it is new.
 
     Each sub-folder is a class, new or known; a folder without any is one class, of its own name.
-    The options are fixed when LEARNER is made. Simultaneous runs on one LEARNER take turns.
+    The options, and how images are prepared, are fixed when LEARNER is made. Simultaneous runs on
+    one LEARNER take turns.
     """
     device, (terminal, reading) = usable_device(device), open_terminal(quiet)
+    from pycrust.cli.learner_notes import framing_for
     from pycrust.experiments.datasets import read_images
 
     waiting = partial(terminal.tell, f"Waiting for another run to finish with {file}.")
@@ -52,7 +56,7 @@ def learn(*, file: Path, folder: Path, device: str, quiet: bool, **options: Any)
     found = folder_labels(folder, paths)
     labels = [cells.clean(folder.resolve().name)] * len(paths) if found is None else found.tolist()
     given = {name: value for name, value in options.items() if value is not None}
-    learner = _load(file, device) if file.exists() else _make(file, _NEW | given, device)
+    learner = _load(file, device) if file.exists() else _make(file, _NEW | given, paths, device)
     notes = learner.notes
     for name, value in given.items():
         if value != notes["options"][name]:
@@ -61,8 +65,9 @@ def learn(*, file: Path, folder: Path, device: str, quiet: bool, **options: Any)
     added = sorted(set(labels) - set(notes["classes"]))
     notes["classes"] += added
     numbers = {name: number for number, name in enumerate(notes["classes"])}
-    data = read_images(paths, notes["side"], reading), np.array([numbers[name] for name in labels])
-    learner.learn(data, progress=partial(terminal.progress, "Learning"))
+    x = read_images(paths, framing_for(learner, paths, reading), notes["side"], reading)
+    y = np.array([numbers[name] for name in labels])
+    learner.learn((x, y), progress=partial(terminal.progress, "Learning"))
     learner.save(file)
     terminal.close()
     terminal.tell(
@@ -81,14 +86,16 @@ def learn(*, file: Path, folder: Path, device: str, quiet: bool, **options: Any)
 def predict(*, file: Path, images: tuple[Path, ...], device: str, quiet: bool) -> None:
     """Print the path, class and confidence of each of IMAGES, files or folders, as CSV."""
     device, (terminal, reading) = usable_device(device), open_terminal(quiet)
+    from pycrust.cli.learner_notes import framing_for
     from pycrust.data.samples import Reading
     from pycrust.experiments.datasets import read_images
 
     learner, parts = _load(file, device), []
     paths = [p for at in images for p in (list_images(at, reading) if at.is_dir() else [str(at)])]
+    framing, side = framing_for(learner, paths, reading), learner.notes["side"]
     for start in range(0, len(paths), _IMAGES_AT_ONCE):
         terminal.progress("Predicting", start, len(paths))
-        x = read_images(paths[start : start + _IMAGES_AT_ONCE], learner.notes["side"], Reading())
+        x = read_images(paths[start : start + _IMAGES_AT_ONCE], framing, side, Reading())
         parts.append(learner.probabilities(x))
     terminal.close()
     probabilities = np.concatenate(parts)
@@ -100,7 +107,8 @@ def predict(*, file: Path, images: tuple[Path, ...], device: str, quiet: bool) -
     print_lines([as_csv(columns)], end="")
 
 
-def _make(file: Path, options: dict[str, Any], device: str) -> Learner:
+def _make(file: Path, options: dict[str, Any], paths: list[str], device: str) -> Learner:
+    from pycrust.cli.learner_notes import new_notes
     from pycrust.continual import METHODS
     from pycrust.experiments.continual_presets import PRESETS
     from pycrust.selection.checks import one_of
@@ -110,18 +118,19 @@ def _make(file: Path, options: dict[str, Any], device: str) -> Learner:
     side = options["size"] or preset.side
     chosen = {name: options[name] for name in ("method", "memory", "seed", "epochs")}
     learner = preset.learner((3, side, side), 2, device=device, **chosen)
-    learner.notes = {"options": options, "side": side, "classes": []}
+    learner.notes = new_notes(options, side, paths)
     learner._revisions.expect(file)  # to be still absent when the lesson is over
     return learner
 
 
 def _load(file: Path, device: str) -> Learner:
+    from pycrust.cli.learner_notes import upgraded
     from pycrust.continual import Learner
     from pycrust.experiments.continual_presets import PRESETS
 
-    notes = Learner.read_notes(file)
-    if not {"options", "side", "classes"} <= notes.keys():
-        raise ValueError(f"{file} was not made by this command: load it in Python, with its model")
+    notes = upgraded(Learner.read_notes(file), file)
     preset, side = PRESETS[notes["options"]["preset"]], notes["side"]
     model = preset.network((3, side, side), 2, fresh=False).to(device)
-    return Learner.load(file, model, augment=preset.augment)
+    learner = Learner.load(file, model, augment=preset.augment)
+    learner.notes = upgraded(learner.notes, file)
+    return learner

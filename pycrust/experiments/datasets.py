@@ -104,9 +104,8 @@ def read_data(
     return Data(x[~test], y[~test], x[test], y[test], classes, given, splits.divided(extras, test))
 
 
-def read_images(paths: Sequence[str], side: int, reading: Reading) -> Array:
+def read_images(paths: Sequence[str], framing: Framing, side: int, reading: Reading) -> Array:
     """The files as uint8 (n, 3, side, side). An error names a file that cannot be read."""
-    framing = Framing.of(paths, side, None, reading)
     images = np.empty((len(paths), 3, side, side), np.uint8)
     for number, path in enumerate(paths):
         images[number] = resize(np.array(framing.image(path))[None], side)[0]

@@ -48,7 +48,7 @@ class _State:
                 large.append(np.frombuffer(raw, np.uint8))
             return raw.nbytes < _LARGE
 
-        _Pickler(file, 5, False, in_band).dump(self.attributes)  # type: ignore[call-arg]
+        _Pickler(file, 5, False, in_band).dump(self.attributes)
         return _load, (file.getvalue(), large)
 
 
