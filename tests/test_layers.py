@@ -10,6 +10,7 @@ import pycrust
 ROOT = Path(pycrust.__file__).parent
 # Each may import only from the rows above it.
 LAYERS = [
+    ["_common"],
     ["atomic", "locks", "optional"],
     ["selection"],
     ["data", "distributed", "machine"],
@@ -31,7 +32,9 @@ def imported(file):
             yield from (path[1] for path in paths if path[0] == "pycrust" and len(path) > 1)
 
 
-@pytest.mark.parametrize("part", sorted(ROOT.glob("[a-z]*")), ids=lambda part: part.name)
+@pytest.mark.parametrize(
+    "part", [ROOT / "_common", *sorted(ROOT.glob("[a-z]*"))], ids=lambda part: part.name
+)
 def test_a_part_imports_only_from_below(part):
     for file in [part] if part.suffix == ".py" else part.rglob("*.py"):
         own = HEIGHT[part.stem]

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "common/distance.h"
 #include "pycrust/host.h"
 
 namespace pycrust {
@@ -14,14 +15,28 @@ void require(bool condition, const std::string& message) {
   if (!condition) throw std::invalid_argument(message);
 }
 
+// Whether nearly all of some 64 rows are larger on the diagonal than on average.
+bool holds_similarities(const Matrix& rows) {
+  int64_t probed = 0, alike = 0;
+  for (int64_t i = 0; i < rows.rows; i += (rows.rows + 63) / 64, ++probed) {
+    double excess = 0;
+    for (int64_t j = 0; j < rows.cols; ++j) excess += element(rows, i, i) - element(rows, i, j);
+    alike += excess > 0;
+  }
+  return 10 * alike > 9 * probed;
+}
+
 Space checked_space(Engine& engine, const Matrix& rows, const Options& options) {
   const Extent extent = engine.inspect(rows, options.limits);
   require(extent.bad_row < 0, "row " + std::to_string(extent.bad_row) + " holds NaN or infinity");
   const double magnitude = std::max(-extent.low, extent.high);
   require(magnitude <= 1e60, "values must stay within 1e60 of zero");
-  require(options.metric != Metric::precomputed ||
-              (rows.rows == rows.cols && extent.low >= -1e-6 * magnitude),
-          "precomputed distances must be square and not negative");
+  if (options.metric == Metric::precomputed) {
+    require(rows.rows == rows.cols, "precomputed distances must be square");
+    require(!holds_similarities(rows),
+            "precomputed distances are largest on the diagonal, as similarities are; convert them");
+    require(extent.low >= -1e-6 * magnitude, "precomputed distances must not be negative");
+  }
   Space space;
   space.n = rows.rows;
   space.features = rows;
@@ -34,6 +49,11 @@ Inverted by_class(const int64_t* labels, int64_t n) {
   std::vector<int64_t> names(labels, labels ? labels + n : labels), codes(n);
   std::sort(names.begin(), names.end());
   names.erase(std::unique(names.begin(), names.end()), names.end());
+  // {-1, 1} and {-1, 0, 1} are signs, and {-1, 70, 900} are not numbered.
+  require(!(names.size() > 2 && names[0] == -1 && names.back() > 1 &&
+            (names[1] <= 1 || names.size() > 20)),
+          "labels hold -1 beside class numbers, which often marks unlabelled rows: leave those "
+          "out, or add 1 to every label if it is a class");
   for (int64_t i = 0; labels && i < n; ++i) {
     codes[i] = std::lower_bound(names.begin(), names.end(), labels[i]) - names.begin();
   }

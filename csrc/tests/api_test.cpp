@@ -59,6 +59,19 @@ void refusals() {
   odd.metric = 9, small.memory_limit = 300, impatient.poll = [](void*) { return 1; };
   CHECK(refuses(kLine, 5, 1, odd, PYCRUST_BAD_ARGUMENT, "metric"));
   CHECK(refuses(kLine, 5, 1, small, PYCRUST_NO_MEMORY, "needs"));
+  const int64_t partly_labelled[] = {0, 1, 2, -1, -1}, signs[] = {-1, 0, 1, 1, 1};
+  pycrust_options labelled{}, precomputed{};
+  labelled.labels = partly_labelled, precomputed.metric = PYCRUST_PRECOMPUTED;
+  CHECK(refuses(kLine, 5, 1, labelled, PYCRUST_BAD_ARGUMENT, "-1"));
+  int64_t pick = -1;
+  labelled.labels = signs;
+  CHECK(!pycrust_select(kLine, 5, 1, 1, &labelled, &pick, nullptr, nullptr) && pick == 3);
+  const float alike[] = {1, .8, -.2, .8, 1, .4, -.2, .4, 1};
+  CHECK(pycrust_select(alike, 3, 3, 1, &precomputed, &pick, nullptr, nullptr) ==
+        PYCRUST_BAD_ARGUMENT);
+  CHECK(std::strstr(pycrust_error(), "similarities"));
+  const float apart[] = {0, .2, 1.2, .2, 0, .6, 1.2, .6, 0};
+  CHECK(!pycrust_select(apart, 3, 3, 1, &precomputed, &pick, nullptr, nullptr) && pick == 1);
   const std::vector<float> many(1'000'000);
   CHECK(refuses(many.data(), many.size(), 1, impatient, PYCRUST_CANCELLED, "cancelled"));
 }

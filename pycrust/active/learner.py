@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pycrust._common.labels import class_numbers
 from pycrust.active.pool import Pool
 from pycrust.active.querying import STRATEGIES, query
 from pycrust.active.recipes import Recipe, as_recipe
@@ -24,7 +25,7 @@ from pycrust.models.arguments import amount
 from pycrust.models.borrowing import borrowed, unwrap
 from pycrust.models.reader import Reader
 from pycrust.selection import checks
-from pycrust.selection.arrays import Ints, on_host
+from pycrust.selection.arrays import Ints
 from pycrust.selection.progress import Progress
 from pycrust.selection.sealed import Revisions
 from pycrust.selection.weighting import row_numbers
@@ -138,7 +139,8 @@ class Learner(ModelOwner):
         rows = row_numbers(indices, "indices", len(self._pool))
         replace = checks.flag(replace, "replace")
         told = dict(self._labels)
-        for row, label in zip(rows.tolist(), self._class_numbers(labels, rows), strict=True):
+        numbers = class_numbers(labels, self._classes, rows=rows.tolist())
+        for row, label in zip(rows.tolist(), numbers.tolist(), strict=True):
             if told.get(row, label) != label and not replace:
                 raise ValueError(
                     f"sample {row} has the label {told[row]}, got {label}; "
@@ -258,18 +260,6 @@ class Learner(ModelOwner):
         self._threat.bounds.check(x, "pool", _witness_rows(self._pool))
         with borrowed(self.model) as network, torch.no_grad():
             self._classes = Reader(network, x, self._head).logits(self._example).shape[1]
-
-    def _class_numbers(self, labels: Any, rows: Ints) -> list[int]:
-        values = on_host(labels, "labels")
-        if values.size != len(rows):
-            raise ValueError(f"labels must have {len(rows)} entries, got shape {values.shape}")
-        valid = np.isin(values := values.ravel(), range(self._classes))
-        if not valid.all():
-            raise ValueError(
-                f"labels must be whole numbers from 0 to {self._classes - 1}, the model's classes; "
-                f"got {values[~valid].tolist()[0]!r:.60} for sample {rows[~valid][0]}"
-            )
-        return list(values.astype(np.int64).tolist())
 
     def _attack(self, number: int) -> str:
         """Round 1 takes the first attack, and each comes up once before any comes up again."""

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pycrust._common.labels import numeric_labels
 from pycrust.models.arguments import as_tensor
 
 _ROUNDING = 1e-6  # how far outside its bounds, relative to their size, an input may lie
@@ -14,7 +15,7 @@ _ROUNDING = 1e-6  # how far outside its bounds, relative to their size, an input
 
 def pairs(x: Any, y: Any) -> tuple[Tensor, Tensor]:
     """Floating inputs (n, ...) and their n labels."""
-    inputs, labels = as_tensor(x, "x"), as_tensor(y, "y")
+    inputs, labels = as_tensor(x, "x"), as_tensor(numeric_labels(y), "y")
     if not inputs.is_floating_point():
         raise TypeError(
             f"x must be floating point, got {inputs.dtype}; convert it, as in x.float() / 255"

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pycrust.models.batches import class_numbers
+from pycrust._common.labels import class_numbers
 from pycrust.models.borrowing import borrowed
 from pycrust.models.reader import Reader
 from pycrust.selection import checks
@@ -45,8 +45,7 @@ class Target:
 
     def __init__(self, reader: Reader, x: Tensor, y: Tensor, batch_size: int | None = None) -> None:
         self._reader, self._shape, self.device = reader, x.shape[1:], reader.device
-        one_hot = y.shape[1:].numel() > 1
-        self.labels = (y.flatten(1).byte().argmax(1) if one_hot else y.flatten()).long().cpu()
+        self.labels = torch.from_numpy(class_numbers(y, None))
         self._unchecked: Tensor | None = y
         size = reader.batch_size if batch_size is None else batch_size
         self.batch_size = checks.integer(size, "batch_size", 1)

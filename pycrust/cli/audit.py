@@ -8,6 +8,7 @@ import click
 import numpy as np
 
 import pycrust
+from pycrust._common.labels import encode
 from pycrust.atomic import replacing
 from pycrust.cli.findings import Findings
 from pycrust.cli.inputs import OUTPUT, Input, choice, input_options
@@ -49,7 +50,7 @@ def command(
         options["metric"] = metric
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", RuntimeWarning)
-        audit = pycrust.audit_labels(samples.features, labels, **options)
+        audit = pycrust.audit_labels(samples.features, encode(labels), **options)
     given.terminal.close()
     cautions = [f"Warning: {warning.message}." for warning in caught]
     findings = Findings(given.source.resolve().name, samples, audit)

@@ -11,6 +11,7 @@ import click
 import numpy as np
 
 import pycrust
+from pycrust._common.labels import encode
 from pycrust.cli.budget import parse_budget, resolve_budget
 from pycrust.cli.inputs import Input, choice, input_options
 from pycrust.cli.terminal import aligned
@@ -44,7 +45,8 @@ def command(*, count: str, solver: str, peers: bool, as_json: bool, **shared: An
         f"threads with {machine['isa']}."
     )
     k = resolve_budget(budget, labels)
-    timings = list(stages(samples.features, labels, k, solver=solver, peers=peers, **options))
+    classes = None if labels is None else encode(labels)
+    timings = list(stages(samples.features, classes, k, solver=solver, peers=peers, **options))
     if as_json:
         job = {"rows": rows, "features": width, "k": count}
         report = {"format": _FORMAT_VERSION, "pycrust": machine, **job}

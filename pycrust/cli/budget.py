@@ -40,7 +40,9 @@ def parse_budget(text: str) -> Budget | Each:
     )
 
 
-def resolve_budget(budget: Budget | Each, labels: Array | None) -> Budget:
+def resolve_budget(
+    budget: Budget | Each, labels: Array | None, weights: Array | None = None
+) -> Budget:
     """The budget as `select` takes it, with class names in the labels' own type."""
     if isinstance(budget, (int, float)):
         return budget
@@ -48,7 +50,8 @@ def resolve_budget(budget: Budget | Each, labels: Array | None) -> Budget:
         raise ValueError("-k by class needs labels: pass --labels")
     classes = {str(label): label for label in np.unique(labels).tolist()}
     if isinstance(budget, Each):
-        return dict.fromkeys(classes.values(), budget.count)
+        counted = labels if weights is None else labels[weights != 0]
+        return dict.fromkeys(np.unique(counted).tolist(), budget.count)
     if unknown := [name for name in budget if name not in classes]:
         raise ValueError(
             f"-k names {listing(unknown)}, but the classes are {listing([*classes], 12)}"

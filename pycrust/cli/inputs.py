@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
@@ -18,7 +18,6 @@ from pycrust.data.loading import FIND, load
 from pycrust.data.samples import DEFAULT_MODEL, Reading, Samples
 from pycrust.selection.run import Run
 
-Command = TypeVar("Command", bound=Callable[..., Any])
 OUTPUT = click.Path(dir_okay=False, path_type=Path, readable=False)
 
 
@@ -77,6 +76,11 @@ _SHARED = [
         help="Tables: whether 'Cat' and 'cat' are one class.",
     ),
     click.option(
+        "--labels-are-classes",
+        is_flag=True,
+        help="Take each value as a class: also -1, measurements and lists of tags.",
+    ),
+    click.option(
         "--model",
         metavar="NAME",
         help=f"Folders: a timm model, or a folder that holds one.  [default: {DEFAULT_MODEL}]",
@@ -85,7 +89,7 @@ _SHARED = [
 ]
 
 
-def input_options(command: Command) -> Command:
+def input_options[Command: Callable[..., Any]](command: Command) -> Command:
     """Add the options that `Input` takes."""
     for option in reversed(_SHARED):
         command = option(command)
@@ -112,6 +116,7 @@ class Input:
     decimal: str | None
     encoding: str | None
     label_spelling: str | None
+    labels_are_classes: bool
     model: str | None
     image_size: int | None
 
@@ -131,6 +136,7 @@ class Input:
             ignore=self.ignore,
             fill_missing=self.fill_missing,
             label_spelling=self.label_spelling,
+            labels_are_classes=self.labels_are_classes,
             note=self.terminal.note,
             progress=partial(self.terminal.progress, "Reading"),
         )

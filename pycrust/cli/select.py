@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 import pycrust
+from pycrust._common.labels import encode
 from pycrust.cli.budget import parse_budget, resolve_budget
 from pycrust.cli.inputs import OUTPUT, Input, choice, input_options
 from pycrust.cli.results import identify, inert, print_lines, write_results
@@ -77,8 +78,8 @@ def command(
         kept = read_keep(keep, samples, given.reading, inert)
     picks = pycrust.select(
         samples.features,
-        resolve_budget(budget, labels),
-        labels=labels,
+        resolve_budget(budget, labels, samples.extras.get("weights")),
+        labels=None if labels is None else encode(labels),
         method=method,
         solver=solver,
         metric=metric,

@@ -13,7 +13,7 @@ from pycrust.consolidation.batched import Plan, Sums
 from pycrust.consolidation.graph import PROBE_SAMPLES, Surveyor, walk
 from pycrust.consolidation.reading import RowReader, Take, windows
 from pycrust.consolidation.terms import Node, operation, widened
-from pycrust.models.batches import class_numbers
+from pycrust.models.batches import class_tensor
 from pycrust.models.borrowing import borrowed
 from pycrust.models.samples import as_samples, is_array
 from pycrust.selection import checks
@@ -220,7 +220,7 @@ class _Squares:
             points = torch.from_numpy(self._random.random((len(p), 1))).to(p) * ends[:, -1:]
             yield _residual(p, (ends[:, :-1] <= points).sum(1))
         else:
-            yield _residual(p, class_numbers(labels, p.shape[1], first_row=self.done).to(p.device))
+            yield _residual(p, class_tensor(labels, p.shape[1], first_row=self.done).to(p.device))
 
 
 def _residual(p: Tensor, labels: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from torch.nn import functional
 from pycrust.consolidation.anchor import check_version, entries
 from pycrust.consolidation.terms import widened
 from pycrust.models.arguments import amount
-from pycrust.models.batches import class_numbers
+from pycrust.models.batches import class_tensor
 from pycrust.models.head import with_two_classes
 from pycrust.selection import checks
 from pycrust.selection.arrays import Doubles
@@ -81,7 +81,7 @@ class _Episodic(Part, ABC):
         self._tasks = [self._checked(x[task].cpu(), y[task].cpu()) for task in tasks]
 
     def _checked(self, x: Tensor, y: Tensor) -> Task:
-        return x, class_numbers(y, max(self._classifier.read(x[:2])[1].shape[1], 2))
+        return x, class_tensor(y, max(self._classifier.read(x[:2])[1].shape[1], 2))
 
     def _gradient(self, x: Tensor, y: Tensor, parameters: list[Any]) -> Tensor:
         if len(x) == 1:  # BatchNorm needs two

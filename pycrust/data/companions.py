@@ -4,9 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from pycrust._common.labels import read_labels
 from pycrust.data import arrays
 from pycrust.data.kinds import check_format, is_table, split_source
-from pycrust.data.samples import ALL_DIFFER, Array, Reading, is_one_each
+from pycrust.data.labels import objection
+from pycrust.data.samples import Array, Reading
 
 
 def for_second_file(reading: Reading) -> Reading:
@@ -26,18 +28,15 @@ def read_values(source: str, role: str, count: int, names: list[str] | None, how
     fitting = [name for name, shape in file.shapes.items() if shape in ((count,), (count, 1))]
     candidates = list(file.shapes) if len(file.shapes) == 1 else fitting
     key = file.choose(key, candidates, f"pass --{role} {path}:NAME")
-    return array_values(file, key, role, count)
+    return array_values(file, key, role, count, how)
 
 
-def array_values(file: arrays.ArrayFile, key: str, role: str, count: int) -> Array:
+def array_values(file: arrays.ArrayFile, key: str, role: str, count: int, how: Reading) -> Array:
     """The array under `key` as one label or weight a sample."""
     values = np.asarray(file.read(key))
-    if values.ndim == 2 and 1 in values.shape:
+    if values.shape in ((1, count), (count, 1)):
         values = values.ravel()
-    elif role == "labels" and values.ndim == 2 and values.dtype.kind in "biuf":
-        one_hot = ((values == 0) | (values == 1)).all() and (values.sum(axis=1) == 1).all()
-        values = values.argmax(axis=1) if one_hot else values
-    if values.shape != (count,):
+    if values.shape[:1] != (count,) or (role != "labels" and values.ndim > 1):
         raise ValueError(
             f"--{role}: {file.title(key)} has shape {values.shape}, but there are {count:,} samples"
         )
@@ -49,9 +48,11 @@ def array_values(file: arrays.ArrayFile, key: str, role: str, count: int) -> Arr
         values = np.char.decode(values, "utf-8", "replace")
     if role != "labels":
         return values
-    classes, _ = np.unique(values, return_counts=True)  # without the counts, it imports numpy.ma
-    if is_one_each(len(classes), count):
-        raise ValueError(f"--labels: the values of {file.title(key)} {ALL_DIFFER}")
+    name = f"the labels in {file.title(key)}"
+    labels = read_labels(values, count, name)
+    if not labels.certain and (found := objection(labels, how)):
+        raise ValueError(f"{name} {found}")
+    values = labels.values
     whole = (
         values.dtype.kind == "f"
         and (abs(values) < np.float64(2**53)).all()

@@ -1,15 +1,20 @@
 """Turn typed text into labels and weights."""
 
+import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 
 import numpy as np
 
+from pycrust._common.labels import FEW, Labels, doubt, encode
 from pycrust.data import cells
-from pycrust.data.samples import ALL_DIFFER, FEW, Array, Fault, Reading, is_one_each, listing
+from pycrust.data.samples import Array, Fault, Reading, listing
 
 _LONGEST = 256  # characters: an array of text gives every label the room of the longest
+_BETWEEN_TAGS = re.compile(r"[\s,;|'\"()\[\]{}]+")
+_QUOTED_LIST = re.compile(r"[\[({](['\"]).*\1, ?['\"].*[\])}]")
+_IF_CLASSES = "If each value is a class, pass --labels-are-classes"
 
 
 def parse_labels(texts: list[str], reading: Reading, fault: Fault) -> Array:
@@ -29,15 +34,42 @@ def parse_labels(texts: list[str], reading: Reading, fault: Fault) -> Array:
             )
     if numbered and reading.label_spelling != "keep":
         _refuse_strays([t for t in counts if numbers[t] is None], counts, texts, fault)
-    if is_one_each(len(counts), len(texts)):
-        raise fault(0, f"{texts[0][:40]!r} and the other labels {ALL_DIFFER}")
-    if all(value is not None and value.is_integer() for value in numbers.values()):
-        return _each(texts, numbers).astype(np.int64)
-    if numbered and len(counts) > max(FEW, len(texts) // 2):
-        raise fault(0, f"{texts[0]!r} and the rest are measurements, not classes; use other labels")
+    amounts = {text: value for text, value in numbers.items() if value is not None}
+    whole = len(amounts) == len(counts) and all(map(float.is_integer, amounts.values()))
+    judged = [text for text in texts if text in amounts] if numbered and not whole else texts
+    values = _each(judged, amounts if numbered else names)
+    if found := objection(encode(values), reading):
+        row = texts.index(judged[int(values.argmin())]) if numbered else 0
+        raise fault(row, f"{texts[row][:40]!r} and the other labels {found}")
+    if whole:
+        return values.astype(np.int64)
+    if not reading.labels_are_classes and (tags := _tag_list(names, amounts)):
+        raise fault(
+            texts.index(tags),
+            f"{tags[:40]!r} looks like a list of tags (multi-label): keep one. {_IF_CLASSES}",
+        )
     if reading.label_spelling != "keep":
         names = _merge_spellings(names, counts, reading, lambda t, why: fault(texts.index(t), why))
     return _each(texts, names)
+
+
+def objection(labels: Labels, reading: Reading) -> str | None:
+    """Why a file's labels may not be classes, with what to do; unless the user says they are."""
+    found = None if reading.labels_are_classes else doubt(labels.classes, labels.counts())
+    return found and f"{found}. {_IF_CLASSES}"
+
+
+def _tag_list(names: dict[str, str], numbers: Container[str]) -> str | None:
+    """A cell like "['cat', 'dog']"; or like "cat;dog", if many join what also stands alone."""
+    parts = {text: _BETWEEN_TAGS.sub(" ", name).split() for text, name in names.items()}
+    alone = {words[0] for words in parts.values() if len(words) == 1}
+    lists = [
+        text
+        for text, words in parts.items()
+        if text not in numbers
+        and ((len(words) > 1 and alone.issuperset(words)) or _QUOTED_LIST.fullmatch(names[text]))
+    ]
+    return lists[0] if lists and 4 * len(lists) >= len(names) else None
 
 
 def _each(texts: list[str], values: Mapping[str, object]) -> Array:

@@ -99,7 +99,7 @@ def _load_arrays(path: Path, key: str | None, pending: dict[str, str], reading: 
             rows = arrays.as_rows(file.read(name), file.title(name), reading.memory_limit)
             samples.extras[role] = _checked(rows, file.title(name), count)
         else:
-            samples.extras[role] = companions.array_values(file, name, role, count)
+            samples.extras[role] = companions.array_values(file, name, role, count, reading)
     return samples
 
 

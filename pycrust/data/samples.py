@@ -12,8 +12,6 @@ Array = NDArray[Any]
 Fault = Callable[[int, str], ValueError]  # words an error at a sample, with its file and line
 
 DEFAULT_MODEL = "mobilenetv3_small_100.lamb_in1k"  # embeds a folder of images
-FEW = 20  # so many samples may each be a class of their own
-ALL_DIFFER = "all differ, as ids and measurements do; give labels that name classes"
 
 
 @dataclass(frozen=True)
@@ -30,6 +28,7 @@ class Reading:
     ignore: str | None = None
     fill_missing: bool = False
     label_spelling: str | None = None
+    labels_are_classes: bool = False
     note: Callable[[str], None] = lambda message: None
     progress: Callable[[int, int], None] = lambda done, total: None
 
@@ -51,10 +50,6 @@ class Samples:
         return (
             0 if self.lines is None else int(self.lines[-1] - self.lines[0]) + 1 - len(self.lines)
         )
-
-
-def is_one_each(classes: int, samples: int) -> bool:
-    return classes == samples > FEW
 
 
 def listing(names: Sequence[object], most: int = 6) -> str:

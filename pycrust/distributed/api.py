@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import distributed
 
+from pycrust._common.labels import Labels, check_classes
 from pycrust.distributed import shards
 from pycrust.distributed.divided import solve_divided
 from pycrust.distributed.job import Job, Outcome
@@ -96,35 +97,37 @@ def select(
         if "method" not in settings:
             raise ValueError("shard must have rows on at least one rank, got none")
 
-        table, names, n = _numbered(link, table, labels if table else None, keep)
+        table, given = _numbered(link, table, labels if table else None, keep)
+        counted = table["weight"] > 0
+        n = int(link.stack(np.count_nonzero(counted | table["kept"])).sum())
         job = Job(link, run, settings["method"], metric, refine, settings["bias"], n)
-        if not job.total(table["weight"].any()):
+        if not job.total(counted.any()):
             raise ValueError("sample_weight must have a positive entry, got only zeros")
-        class_count = 1 if names is None else len(names)
+        if given is not None and (by_class or job.method == "robust"):
+            check_classes(given, job.total(given.counts(counted)))
+        class_count = 1 if given is None else len(given.classes)
         if memory_limit is not None:
             job = replace(job, run=run.holding(_dealt_bytes(job, table, class_count)))
-        names = names if by_class else None
+        names = given.classes if given is not None and by_class else None
         table["group"] = table["code"] * (names is not None)
-        free = table["group"][~table["kept"]]
-        available = job.total(np.bincount(free, minlength=1 if names is None else class_count))
-        budgets = classes.budgets(k, names, available, floor=job.method == "robust")
-        link.agree({"k": shards.digest(budgets)})
+        table, budgets, weightless = _budgeted(job, table, k, names)
 
-        with progress_of.picking(int(budgets.sum())):
-            fill = take({"id": table["id"], "group": table["group"]}, slice(0))
+        with progress_of.picking(int(budgets.sum()) + len(weightless["id"])):
+            doubted = take(weightless, slice(0))
             if job.method == "robust":
                 with run.ledger.stage("vote"):
-                    table, budgets, fill = among_trusted(
+                    table, budgets, doubted = among_trusted(
                         job, table, class_count, budgets, names is not None
                     )
             outcomes = _solve(job, table, budgets)
+        fill = join([doubted, weightless])
         return _selection(job, outcomes, fill, settings["the use of sample_weight"])
 
 
 def _numbered(
-    link: Link, table: Table, labels: NDArray[Any] | None, keep: Any
-) -> tuple[Table, NDArray[Any] | None, int]:
-    """`table` with the columns id, code and kept; the labels of all ranks; and their row count."""
+    link: Link, table: Table, labels: Labels | None, keep: Any
+) -> tuple[Table, Labels | None]:
+    """`table` with the columns id, code and kept; and its labels, among all ranks' classes."""
     empty = join(link.gather(take(table, slice(0))))  # has the dtypes that hold every shard's
     table = {name: table.get(name, c).astype(c.dtype, copy=False) for name, c in empty.items()}
     sizes = link.stack(len(table["points"]))
@@ -135,13 +138,34 @@ def _numbered(
     link.agree({"keep": None if kept is None else shards.digest(kept)})
     table["kept"] = np.zeros(len(table["id"]), bool) if kept is None else kept[table["id"]]
 
-    known = link.gather({} if labels is None else {"names": packed(np.unique(labels))})
-    lists = [unpacked(entry["names"]) for entry in known if entry]
-    names = np.unique(np.concatenate(lists)) if lists else None
     table["code"] = np.zeros_like(table["id"])
-    if names is not None and labels is not None:
-        table["code"] = np.searchsorted(names, labels)
-    return table, names, n
+    own = {}
+    if labels is not None:
+        own = {"classes": packed(labels.classes), "certain": np.array([labels.certain])}
+    if not (known := [entry for entry in link.gather(own) if entry]):
+        return table, None
+    names = np.unique(np.concatenate([unpacked(entry["classes"]) for entry in known]))
+    if labels is not None:
+        table["code"] = np.searchsorted(names, labels.classes)[labels.codes]
+    return table, Labels(names, table["code"], all(entry["certain"].all() for entry in known))
+
+
+def _budgeted(
+    job: Job, table: Table, k: Any, names: NDArray[Any] | None
+) -> tuple[Table, Ints, Table]:
+    """The rows that count or are kept, and their budgets; and the others, if k needs any."""
+    groups, free, count = table["group"], ~table["kept"], 1 if names is None else len(names)
+    left_out = free & (table["weight"] == 0)
+    sizes, spare = job.total(
+        [np.bincount(groups[rows], minlength=count) for rows in (free & ~left_out, left_out)]
+    )
+    wanted = classes.budgets(k, names, sizes, floor=job.method == "robust", spare=spare)
+    job.link.agree({"k": shards.digest(wanted)})
+    budgets, ids = np.minimum(wanted, sizes), table["id"][left_out]
+    fill = {"id": ids[:0], "group": groups[:0]}
+    if (wanted > budgets).any():
+        fill = job.lowest(ids, groups[left_out], ids, wanted - budgets)
+    return take(table, ~left_out) if len(ids) else table, budgets, fill
 
 
 def _dealt_bytes(job: Job, table: Table, class_count: int) -> int:

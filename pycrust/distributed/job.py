@@ -31,7 +31,7 @@ class Job:
     metric: str
     refine: bool
     bias: bool
-    rows: int  # over all shards
+    rows: int  # over all shards, without those that are left out
     solvers: set[str] = field(default_factory=set)  # that have run on this rank
 
     @property

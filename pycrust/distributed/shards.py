@@ -6,20 +6,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pycrust._common.labels import Labels, encode
 from pycrust.selection import api
 from pycrust.selection.arrays import as_rows, on_host
 from pycrust.selection.gradients import Gradients
 from pycrust.selection.run import Run
-from pycrust.selection.summary import Table, label_kind, plain_labels
+from pycrust.selection.summary import Table, label_kind, storable_labels
 from pycrust.selection.weighting import sample_weights
 
 
 def read(
     shard: Any, labels: Any, embedding: Any, sample_weight: Any, method: str, refine: bool, run: Run
-) -> tuple[Table, NDArray[Any] | None, dict[str, Any]]:
+) -> tuple[Table, Labels | None, dict[str, Any]]:
     """The columns that `method` needs, the labels, and what other shards must match."""
     gradients = isinstance(shard, Gradients)
-    labels = shard.labels if gradients and labels is None else labels
+    labels = encode(shard.labels) if gradients and labels is None else labels
     method = api.chosen_method(method, labels, embedding, refine)
 
     def matrix(values: Any, name: str) -> NDArray[Any]:
@@ -47,9 +48,9 @@ def read(
             )
     weights = sample_weights(sample_weight, n, partial=True)
     table["weight"] = np.ones(n) if weights is None else weights
-    labels = None if labels is None else plain_labels(labels, n)
+    labels = None if labels is None else storable_labels(labels, n)
     layout = {
-        "the kind of labels": None if labels is None else label_kind(labels),
+        "the kind of labels": None if labels is None else label_kind(labels.classes),
         "the kind of shard": f"Gradients of form {shard.form}" if gradients else "rows",
         "the use of sample_weight": sample_weight is not None,
         "the use of embedding": embedding is not None,

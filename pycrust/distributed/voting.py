@@ -8,7 +8,7 @@ from pycrust.distributed.job import Job
 from pycrust.selection.arrays import Ints
 from pycrust.selection.gradients import Gradients
 from pycrust.selection.summary import Table, take
-from pycrust.selection.trust import assess
+from pycrust.selection.trust.counted import assess_counted
 
 _FEWEST_VOTERS = 2048  # in a part
 _VOTERS_A_CLASS = 32
@@ -38,10 +38,9 @@ def among_trusted(
     if len(table["id"]):
         data: Any = table["points"]
         data = Gradients(data, table["logits"], table["target"]) if "logits" in table else data
-        present, codes = np.unique(table["code"], return_inverse=True)
-        wanted = -(-budgets[present] // parts) if by_class else None
-        verdict = assess(
-            data, codes, wanted, metric=job.metric, embedding=table.get("embedding"), run=job.run
+        wanted, counted = -(-budgets // parts) if by_class else None, table["weight"] > 0
+        verdict = assess_counted(
+            data, table["code"], counted, wanted, job.metric, table.get("embedding"), job.run
         )
         trust, trusted = verdict.trust, verdict.trusted
 

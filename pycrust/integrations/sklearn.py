@@ -1,5 +1,6 @@
 """k-medoids as a scikit-learn estimator."""
 
+import warnings
 from functools import lru_cache
 from numbers import Integral
 from typing import Any
@@ -12,6 +13,7 @@ from sklearn.base import (
     ClusterMixin,
     TransformerMixin,
 )
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import pairwise_distances
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -31,7 +33,8 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, 
     """Clusters around rows of the data: greedy k-medoids, refined by swaps.
 
     `metric`, `solver`, `refine`, `threads` and `memory_limit` are those of `pycrust.select`.
-    `random_state` matters only to the approximate solver.
+    `random_state` matters only to the approximate solver. Where X has fewer distinct rows than
+    `n_clusters`, some clusters stay empty, and `fit` gives a `ConvergenceWarning`, as KMeans does.
 
     Attributes:
         medoid_indices_: the medoids' rows in the training data.
@@ -66,11 +69,10 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, 
         rows = np.arange(len(X)) if weights is None else np.flatnonzero(weights)
         if checks.integer(self.n_clusters, "n_clusters", 1) > len(rows):
             raise ValueError(f"n_clusters is {self.n_clusters}, but n_samples={len(rows)}")
-        counted = np.ix_(rows, rows) if self.metric == "precomputed" else rows
         picks = select(
-            X if len(rows) == len(X) else X[counted],  # a row without weight is no medoid
+            X,
             self.n_clusters,
-            sample_weight=None if weights is None else weights[rows],
+            sample_weight=weights,
             metric=self.metric,
             solver=self.solver,
             refine=self.refine,
@@ -78,9 +80,16 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, 
             threads=self.threads,
             memory_limit=self.memory_limit,
         )
-        self.medoid_indices_ = rows[picks.indices]
+        self.medoid_indices_ = picks.indices
         self.cluster_centers_ = X[self.medoid_indices_]
         self.labels_ = _clusters(space, self.medoid_indices_, np.arange(len(X)), run)
+        if (filled := np.count_nonzero(np.bincount(self.labels_[rows]))) < self.n_clusters:
+            warnings.warn(
+                f"Number of distinct clusters ({filled}) found smaller than n_clusters "
+                f"({self.n_clusters}), so the others are empty. X has duplicate points.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
         self.inertia_ = picks.cost * float(picks.weights.sum())
         self._n_features_out = self.n_clusters
         return self

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pycrust._common.labels import class_numbers
 from pycrust.models.samples import Samples
 
 LABEL_KEYS = ("labels", "label", "targets", "target", "y")
@@ -97,30 +98,10 @@ def label_key(batch: Mapping[str, Any]) -> str:
     raise ValueError(f"data: a sample needs one of the keys {LABEL_KEYS}, got {tuple(batch)}")
 
 
-def class_numbers(labels: Tensor, classes: int, *, first_row: int = 0) -> Tensor:
-    """Return labels of shape (b,), (b, 1) or one-hot (b, classes) as int64 of shape (b,)."""
-    if labels.shape[1:] == (1,):
-        labels = labels[:, 0]
-    elif labels.shape[1:] == (classes,) and _is_one_hot(labels):
-        labels = labels.byte().argmax(1)
-    if labels.ndim != 1:
-        raise ValueError(
-            f"data: a label must be a class number or one-hot over {classes} classes, "
-            f"got a batch of shape {tuple(labels.shape)}"
-        )
-    numbers = labels.long()
-    wrong = (numbers.to(labels.dtype) != labels) | (numbers < 0) | (numbers >= classes)
-    if wrong.any():
-        row = int(wrong.nonzero()[0])
-        raise ValueError(
-            f"data: labels must be whole numbers from 0 to {classes - 1}, the model's classes, "
-            f"got {labels[row].item()} in row {first_row + row}"
-        )
-    return numbers
-
-
-def _is_one_hot(labels: Tensor) -> bool:
-    return bool(((labels == 1).sum(1) == 1).all() and ((labels != 0).sum(1) == 1).all())
+def class_tensor(labels: Tensor, classes: int | None, *, first_row: int = 0) -> Tensor:
+    """A batch's `class_numbers`, on the device of its labels."""
+    rows = range(first_row, first_row + len(labels))
+    return torch.from_numpy(class_numbers(labels, classes, rows=rows)).to(labels.device)
 
 
 @dataclass(frozen=True)

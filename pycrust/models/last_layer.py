@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from pycrust import Gradients, _core
-from pycrust.models.batches import batches, class_numbers
+from pycrust.models.batches import batches, class_tensor
 from pycrust.models.borrowing import borrowed
 from pycrust.models.head import Head, with_two_classes
 from pycrust.models.samples import Samples, as_samples
@@ -77,7 +77,7 @@ def _readings(head: Head, samples: Samples, form: str, row: int) -> Iterator[tup
                 f'form="input" needs a linear head, got head={type(head.layers[0]).__name__}'
             )
         logits = with_two_classes(logits)
-        yield features, logits, class_numbers(batch.labels, logits.shape[1], first_row=row).cpu()
+        yield features, logits, class_tensor(batch.labels, logits.shape[1], first_row=row).cpu()
         row += len(logits)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from pycrust import Gradients, select
 from pycrust.selection import checks, classes
+from pycrust.selection.weighting import sample_weights
 
 PER_ROW_OPTIONS = ("embedding", "sample_weight")
 
@@ -18,7 +19,9 @@ def picks_of(k: Any, n: int, options: Mapping[str, Any]) -> int:
         _try_on_two_rows({0: 1} if by_label else 1, n, options)
     if by_label:
         k = sum(checks.integer(k[label], f"k[{label!r}]", 0) for label in k)
-    return classes.count(k, n)
+    weights = sample_weights(options.get("sample_weight"), n)
+    counted = n if weights is None else int(np.count_nonzero(weights))
+    return classes.count(k, counted, n - counted)
 
 
 def _try_on_two_rows(k: Any, n: int, options: Mapping[str, Any]) -> None:

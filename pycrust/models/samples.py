@@ -10,6 +10,7 @@ import torch
 from torch.utils import data as torchdata
 from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset, TensorDataset
 
+from pycrust._common.labels import numeric_labels
 from pycrust.models.arguments import as_tensor
 from pycrust.models.memory_maps import SharesMemoryMaps
 from pycrust.selection import checks
@@ -35,9 +36,7 @@ class Pairs(SharesMemoryMaps, Dataset[tuple[Any, Any]]):
 
     def __init__(self, x: Any, y: Any) -> None:
         self.x = {key: _column(x[key]) for key in x} if isinstance(x, Mapping) else _column(x)
-        self.y = _column(y)
-        if isinstance(self.y, np.ndarray) and self.y.dtype.kind not in "biuf":
-            raise TypeError(f"data: y must hold class numbers, got dtype {self.y.dtype}")
+        self.y = numeric_labels(y)
         for column in self.x.values() if isinstance(self.x, dict) else [self.x]:
             if column.ndim == 0 or column.shape[:1] != self.y.shape[:1]:
                 raise ValueError(

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 import pycrust
+from pycrust._common.labels import read_labels
 from pycrust.profiling.peers import PEERS, Peer
-from pycrust.selection import classes
 from pycrust.selection.arrays import Floats, Ints
 from pycrust.selection.lists import Lists
 from pycrust.selection.problem import Problem
@@ -47,10 +47,11 @@ def stages(
     x: Any, labels: Any, k: Any, *, solver: str, peers: bool, **options: Any
 ) -> Iterator[Timing]:
     """Time the stages, the whole selections and the peers. `options` are those of `select`."""
+    labels = None if labels is None else read_labels(labels, len(x))
     plain: dict[str, Any] = {**options, "embedding": None, "solver": solver}
     medoids = partial(pycrust.select, x, labels=labels, method="medoids", **plain)
     picks, whole = _timed("pycrust medoids", partial(medoids, k))
-    codes = np.zeros(len(x), np.int64) if labels is None else classes.encode(labels, len(x))[1]
+    codes = np.zeros(len(x), np.int64) if labels is None else labels.codes
     count = int(codes.max(initial=0)) + 1
 
     if labels is not None and len(x) * count <= _MOST_LOGITS:
@@ -58,7 +59,7 @@ def stages(
         yield _timed("gradients", partial(pycrust.Gradients, x, logits, codes), "random logits")[1]
     if picks.solver == "exact":
         # A class's first pick is one pass over its distances.
-        one_each = 1 if labels is None else dict.fromkeys(labels[picks.indices].tolist(), 1)
+        one_each = 1 if labels is None else dict.fromkeys(labels.values[picks.indices].tolist(), 1)
         distances = _timed("distances", partial(medoids, one_each))[1]
     else:
         distances = Timing("distances", picks.work.get("search", Work()).seconds)

@@ -6,17 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from pycrust._common.labels import check_batch, encode
 from pycrust.locks import Synchronized, model_lock, synchronized
 from pycrust.replay import belief
 from pycrust.replay.inputs import joined_embedding, real_numbers
 from pycrust.replay.quotas import by_medoids
 from pycrust.replay.views import views
 from pycrust.replay.vote import best_vote
-from pycrust.selection import checks, classes
-from pycrust.selection.arrays import Doubles, Floats, Ints, is_tensor, on_host, vector
+from pycrust.selection import checks
+from pycrust.selection.arrays import Doubles, Floats, Ints, is_tensor, on_host
 from pycrust.selection.run import Run
 from pycrust.selection.sealed import Format, Revisions
-from pycrust.selection.summary import is_empty, label_kind, plain_labels
+from pycrust.selection.summary import is_empty, label_kind, storable_labels
 
 _FORMAT = Format("pycrust.ReplayBuffer", "1", "replay buffer")
 
@@ -57,7 +58,7 @@ class ReplayBuffer(Synchronized):
 
         Args:
             x: n inputs of one shape, as an array or a tensor. The buffer keeps copies.
-            y: n labels, as numbers or strings.
+            y: n labels, as numbers, strings or one-hot rows, which are held as their numbers.
             embedding: the space to vote and cover in, in place of the inputs: n rows, or a
                 function from a batch of inputs to rows, which is applied to held samples too.
         """
@@ -71,7 +72,7 @@ class ReplayBuffer(Synchronized):
         x, y = self._checked(x, y)
         ids = np.concatenate([self.ids, self.seen + np.arange(len(x))])
         inputs, labels = (_joined(self.x, x), _joined(self.y, y)) if len(self) else (x, y)
-        codes = classes.encode(labels, len(ids))[1]
+        codes = encode(on_host(labels, "y")).codes
         given = joined_embedding(embedding, self._embedding, inputs, len(self), self._run)
         spaces = views(on_host(inputs, "x") if given is None else given)
         space, vote = best_vote(spaces, codes, self._run)
@@ -132,12 +133,18 @@ class ReplayBuffer(Synchronized):
 
     def _checked(self, x: Any, y: Any) -> tuple[Any, Any]:
         values = real_numbers(x, "x", self._run)
-        labels = plain_labels(vector(y, "y", len(values)), len(values))
+        labels = storable_labels(y, len(values), "y")
         x = x.detach() if is_tensor(x) else values
-        y = y.detach().reshape(-1) if is_tensor(y) else labels
+        if not is_tensor(y):
+            y = labels.values
+        elif y.numel() == len(labels):
+            y = y.detach().reshape(-1)
+        else:
+            y = _restored(labels.values, {"dtype": "int64"}, y.device)
         for name, held, new in (("x", self.x, x), ("y", self.y, y)):
             if len(self) and _form(held) != _form(new):
                 raise ValueError(f"{name} must hold {_form(held)}, as before; got {_form(new)}")
+        check_batch(labels, labels.counts(), on_host(self.y, "y"), "the labels in y")
         return x, y
 
 

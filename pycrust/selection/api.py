@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pycrust._common.labels import check_classes, encode, read_labels
 from pycrust.selection import checks, classes
 from pycrust.selection.arrays import Bools
 from pycrust.selection.gradients import Gradients
@@ -46,7 +47,9 @@ def select(
         data: n × d, as an array or a CPU or CUDA tensor, which is read in place; or `Gradients`.
         k: a count, a share in (0, 1], or a mapping from label to count. With labels, a count is
             split in proportion to class size.
-        labels: n numbers or strings. `Gradients` carry their own.
+        labels: n numbers, strings or one-hot rows. `Gradients` carry their own. Numbers that look
+            like a regression target, or -1 beside 0, 1, 2, ..., are refused: if they are classes,
+            pass them as text or as a categorical.
         method: "medoids" (greedy k-medoids), "central" (the smallest summed distances), "robust"
             (k-medoids among the rows whose labels are trusted) or "random". "auto" is robust with
             labels and medoids without.
@@ -56,7 +59,8 @@ def select(
             distance from sample i to candidate j.
         by_class: False solves all rows as one group.
         embedding: n rows in which the robust method's neighbours vote, in place of `data`.
-        sample_weight: n values, none negative: how much each row counts.
+        sample_weight: n values, none negative: how much each row counts. A row of weight 0 is
+            left out, and is picked only if k asks for more than the others.
         keep: rows already chosen, as indices or a mask. They cover their neighbours, are not
             returned, and do not count towards k.
         refine: improve k-medoids by swaps.
@@ -73,7 +77,7 @@ def select(
         threads=threads, memory_limit=memory_limit, seed=seed, solver=solver, progress=progress
     )
     gradients = isinstance(data, Gradients)
-    labels = data.labels if gradients and labels is None else labels
+    labels = encode(data.labels) if gradients and labels is None else labels
     method = chosen_method(method, labels, embedding, checks.flag(refine, "refine"))
     points = data
     if gradients and metric != "precomputed":
@@ -83,34 +87,41 @@ def select(
     n = len(space)
     run = run.holding(space.features.copied_bytes + n * _ROW_BYTES)
 
-    names, codes = (None, np.zeros(n, np.int64)) if labels is None else classes.encode(labels, n)
-    names = names if checks.flag(by_class, "by_class") else None
-    groups = Lists.single(np.arange(n)) if names is None else Lists.by_key(codes, len(names))
-    given_weights = sample_weights(sample_weight, n)
-    problem = Problem(space, groups, groups.sizes, scaled(given_weights), kept_mask(keep, n))
-    budgets = classes.budgets(k, names, problem.candidates.sizes, floor=method == "robust")
-    problem = replace(problem, budgets=budgets)
+    given_weights, kept = sample_weights(sample_weight, n), kept_mask(keep, n)
+    counted = None if given_weights is None or given_weights.all() else given_weights > 0
+    given = None if labels is None else read_labels(labels, n)
+    by_class = checks.flag(by_class, "by_class")
+    if given is not None and (by_class or method == "robust"):
+        check_classes(given, None if counted is None else given.counts(counted))
+    if given is None or not by_class:
+        names, groups = None, Lists.single(np.arange(n))
+    else:
+        names, groups = given.classes, Lists.by_key(given.codes, len(given.classes))
+    problem = Problem(space, groups, groups.sizes, scaled(given_weights), kept)
+    problem, fills = _budgeted(problem, k, names, counted, floor=method == "robust")
     if refine:
         check_memory(problem, run)
 
-    with run.progress.picking(problem.k):
-        if method == "robust" and n:
-            from pycrust.selection.trust import assess
+    with run.progress.picking(problem.k + sum(len(fill.items) for fill in fills)):
+        if given is not None and method == "robust" and n:
+            from pycrust.selection.trust.counted import assess_counted
 
-            wanted = None if names is None else budgets
+            wanted = None if names is None else problem.budgets
             with run.ledger.stage("vote"):
                 voters = data if gradients else space
-                verdict = assess(voters, codes, wanted, metric=metric, embedding=embedding, run=run)
-            problem, fill = _among_trusted(problem, verdict.trusted, verdict.trust)
-        else:
-            fill = None
+                verdict = assess_counted(
+                    voters, given.codes, counted, wanted, metric, embedding, run
+                )
+            problem, doubted = _among_trusted(problem, verdict.trusted, verdict.trust)
+            fills = doubted + fills
         solution, solver = solve(problem, "medoids" if method == "robust" else method, run)
         if refine:
             solution = refined(problem, solution, run)
     indices = solution.picks
-    if fill is not None:
-        keys = np.concatenate([Lists.sized(problem.budgets, indices).keys(), fill.keys()])
-        indices = np.concatenate([indices, fill.items])[np.argsort(keys, kind="stable")]
+    if fills:
+        parts = [Lists.sized(problem.budgets, indices), *fills]
+        order = np.argsort(np.concatenate([part.keys() for part in parts]), kind="stable")
+        indices = np.concatenate([part.items for part in parts])[order]
     weights, cost = space.weigh(indices, solution.coverage, given_weights)
     return Selection(indices, weights, cost, method, solver, run.ledger.stages)
 
@@ -129,13 +140,33 @@ def chosen_method(method: str, labels: Any, embedding: Any, refine: bool) -> str
     return method
 
 
-def _among_trusted(problem: Problem, trusted: Bools, trust: Any) -> tuple[Problem, Lists | None]:
+def _budgeted(
+    problem: Problem, k: Any, names: Any, counted: Bools | None, *, floor: bool
+) -> tuple[Problem, list[Lists]]:
+    """The problem with its budgets, on the rows that count; and the others, if k needs any."""
+    if counted is None:
+        budgets = classes.budgets(k, names, problem.candidates.sizes, floor=floor)
+        return replace(problem, budgets=budgets), []
+    spare = problem.candidates.where(~counted[problem.candidates.items])
+    problem = _among(problem, counted)
+    sizes = problem.candidates.sizes
+    wanted = classes.budgets(k, names, sizes, floor=floor, spare=spare.sizes)
+    budgets = np.minimum(wanted, sizes)
+    return replace(problem, budgets=budgets), [spare.first(wanted - budgets)]
+
+
+def _among(problem: Problem, rows: Bools) -> Problem:
+    """The problem on these rows and the kept ones."""
+    covered = rows if problem.kept is None else rows | problem.kept
+    return replace(problem, groups=problem.groups.where(covered[problem.groups.items]))
+
+
+def _among_trusted(problem: Problem, trusted: Bools, trust: Any) -> tuple[Problem, list[Lists]]:
     """The problem on trusted rows, and the most trusted of the rest if those are too few."""
-    covered = trusted if problem.kept is None else trusted | problem.kept
-    among = replace(problem, groups=problem.groups.where(covered[problem.groups.items]))
+    among = _among(problem, trusted)
     missing = np.maximum(problem.budgets - among.candidates.sizes, 0)
     if not missing.any():
-        return among, None
+        return among, []
     doubted = problem.candidates.where(~trusted[problem.candidates.items])
     fill = doubted.smallest(-trust[doubted.items], missing)
-    return replace(among, budgets=problem.budgets - missing), fill
+    return replace(among, budgets=problem.budgets - missing), [fill]

@@ -1,6 +1,5 @@
 """Show arrays and tensors to the engine where they lie."""
 
-import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pycrust import _core
+from pycrust._common.arrays import is_tensor as is_tensor
+from pycrust._common.arrays import on_host as on_host
 from pycrust.selection.run import Run
 
 Ints = NDArray[np.int64]
@@ -23,26 +24,6 @@ _DTYPES = _core.Dtype.__members__
 _ARRAY_DTYPES = {np.dtype(name): code for name, code in _DTYPES.items() if name != "bfloat16"}
 
 gain = _core.gain  # the power of two that brings a magnitude into [0.5, 1)
-
-
-def is_tensor(value: object) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor)
-
-
-def on_host(value: Any, name: str) -> NDArray[Any]:
-    """`value` as a NumPy array; a copy only if it is not in host memory in a NumPy dtype."""
-    if is_tensor(value):
-        value = value.float() if "bfloat" in str(value.dtype) else value
-        return np.asarray(value.numpy(force=True))
-    if hasattr(value, "toarray"):
-        raise TypeError(f"{name} must be dense, got a sparse matrix; pass {name}.toarray()")
-    if getattr(value, "_mask", None) is not None and np.ma.is_masked(value):
-        raise ValueError(f"{name} has masked values; fill or drop them")
-    try:
-        return np.asarray(value)
-    except ValueError as error:
-        raise ValueError(f"{name} must be a rectangular array: {error}") from None
 
 
 def vector(value: Any, name: str, n: int) -> NDArray[Any]:

@@ -1,4 +1,4 @@
-"""Labels as class numbers, and k as a budget for each class."""
+"""k as a budget for each class."""
 
 import numbers
 from collections.abc import Mapping
@@ -8,36 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pycrust import _core
+from pycrust._common import labels
 from pycrust.selection import checks
-from pycrust.selection.arrays import Ints, on_host, vector
+from pycrust.selection.arrays import Ints, on_host
 
 
-def encode(labels: Any, n: int) -> tuple[NDArray[Any], Ints]:
-    """Return the distinct labels in order, and each row's place among them."""
-    values = vector(labels, "labels", n)
-    if values.dtype.kind in "iu" and n and values.min() >= 0 and values.max() < n + 1024:
-        values, dtype = values.astype(np.int64, copy=False), values.dtype
-        table = np.bincount(values)
-        present = table.nonzero()[0]
-        table[present] = np.arange(len(present))
-        return present.astype(dtype), table[values]
-    try:
-        missing = list(map(_is_missing, values)) if values.dtype == object else values != values
-        if np.any(missing):
-            raise ValueError(f"labels must not be missing, but row {np.argmax(missing)} has none")
-        classes, codes = np.unique(values, return_inverse=True)
-    except TypeError as error:
-        raise TypeError(f"labels must all be numbers or all be strings: {error}") from None
-    return classes, codes.astype(np.int64, copy=False)
+def encode(codes: Ints, n: int) -> tuple[NDArray[Any], Ints]:
+    """The classes that n rows of `codes` hold, and each row's place among them."""
+    found = labels.encode(codes.reshape(n))
+    return found.classes, found.codes
 
 
-def _is_missing(label: Any) -> bool:
-    """None, NaN, or pandas' NA, which refuses to be compared."""
-    return label is None or type(label).__name__ == "NAType" or bool(label != label)
-
-
-def count(k: Any, available: int) -> int:
-    """`k`, a count or a share of the available rows, as a count."""
+def count(k: Any, available: int, spare: int = 0) -> int:
+    """`k` as a count: a share of the available rows, or a count of those and the `spare` ones."""
     k = on_host(k, "k")[()] if getattr(k, "ndim", None) == 0 else k
     if isinstance(k, bool) or not isinstance(k, (int, numbers.Real)):
         raise TypeError(
@@ -47,18 +30,31 @@ def count(k: Any, available: int) -> int:
         if not 0 < float(k) <= 1:
             raise ValueError(f"k as a share must be in (0, 1], got {k}; a count is an integer")
         return min(max(round(float(k) * available), 1), available)
-    if checks.integer(k, "k", 0) > available:
-        raise ValueError(f"k is {k}, but there are only {available} rows to pick from")
+    if checks.integer(k, "k", 0) > available + spare:
+        raise ValueError(f"k is {k}, but there are only {available + spare} rows to pick from")
     return int(k)
 
 
-def budgets(k: Any, classes: NDArray[Any] | None, sizes: Ints, *, floor: bool = False) -> Ints:
+def budgets(
+    k: Any,
+    classes: NDArray[Any] | None,
+    sizes: Ints,
+    *,
+    floor: bool = False,
+    spare: Ints | None = None,
+) -> Ints:
     """Split k over groups with `sizes` rows to pick from; `classes` are their labels, if any.
 
-    With `floor`, no group is left without a pick as long as there are enough to go round.
+    With `floor`, no group is left without a pick as long as there are enough to go round. A
+    group's `spare` rows earn it no share, and serve only where k asks for more than the others.
     """
     if not isinstance(k, Mapping):
-        return apportion(count(k, int(sizes.sum())), sizes, floor=floor)
+        available = int(sizes.sum())
+        total = count(k, available, 0 if spare is None else int(spare.sum()))
+        if spare is not None and total > available:
+            return sizes + apportion(total - available, spare)
+        return apportion(total, sizes, floor=floor)
+    sizes = sizes if spare is None else sizes + spare
     if classes is None:
         raise ValueError("k as a mapping from label to count needs labels and by_class=True")
     places = {label: place for place, label in enumerate(classes.tolist())}

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from pycrust._common.labels import class_numbers
 from pycrust.selection import checks
-from pycrust.selection.arrays import Ints, as_rows, is_tensor, on_host, vector
+from pycrust.selection.arrays import as_rows, is_tensor, on_host
 from pycrust.selection.run import Run
 
 FORMS = ("parameters", "logits", "input")
@@ -20,14 +21,15 @@ class Gradients:
     Args:
         features: n × D, the head's inputs h. An array or a tensor, read in place.
         logits: n × C, its outputs, on the same device.
-        labels: n class numbers below C.
+        labels: n class numbers below C, or one-hot rows.
         form: the gradient with respect to the head's "parameters", its "logits" (p − y), or its
             "input" (Wᵀ(p − y)).
         weight: the C × D matrix W, which only the "input" form needs.
         bias: whether the head has a bias.
 
     Attributes:
-        features, logits, labels: as given. CPU tensors become arrays where NumPy has their dtype.
+        features, logits: as given. CPU tensors become arrays where NumPy has their dtype.
+        labels: n int64 class numbers.
         residuals: n × C float32, p − y.
     """
 
@@ -53,7 +55,7 @@ class Gradients:
                 f"and {n} on {outputs.device or 'cpu'}"
             )
         self.features, self.logits = inputs.values, outputs.values
-        self.labels = _class_numbers(labels, n, classes)
+        self.labels = class_numbers(labels, classes, rows=range(n))
         self.weight = weight
         if form == "input":
             shape = None if weight is None else tuple(np.shape(weight))
@@ -108,17 +110,3 @@ class Gradients:
         np.multiply(residuals[:, :, None], features[:, None, :], out=out[:, :, :width])
         out[:, :, width:] = residuals[:, :, None]
         return out.reshape(n, classes * (width + self.bias))
-
-
-def _class_numbers(labels: Any, n: int, classes: int) -> Ints:
-    values = vector(labels, "labels", n)
-    if values.dtype.kind not in "biuf":
-        raise TypeError(f"labels must be column numbers of logits, got dtype {values.dtype}")
-    valid = (values >= 0) & (values < classes) & (values % 1 == 0)
-    if not valid.all():
-        row = int(np.argmin(valid))
-        raise ValueError(
-            f"labels must be integers from 0 to {classes - 1}, as logits has {classes} columns; "
-            f"row {row} has {values[row]}"
-        )
-    return values.astype(np.int64)

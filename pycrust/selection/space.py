@@ -15,6 +15,7 @@ from pycrust.selection.run import Run
 
 METRICS = ("euclidean", "sqeuclidean", "cosine", "precomputed")
 _NATIVE_METRICS = _core.Metric.__members__
+_PROBED_ROWS = 64  # of a precomputed matrix, to tell similarities from distances
 
 
 @dataclass
@@ -193,8 +194,24 @@ def as_space(data: Any, metric: str, name: str, run: Run) -> Space:
         residuals = as_rows(data.residuals, "residuals", run)
         return Space(as_rows(data.features, "features", run), metric, residuals, data.bias)
     rows = as_rows(data, name, run)
-    if metric == "precomputed" and rows.shape[0] != rows.shape[1]:
-        raise ValueError(f'{name} must be square under metric="precomputed", got {rows.shape}')
-    if metric == "precomputed" and rows.lowest < -1e-6 * rows.magnitude:  # beyond rounding
-        raise ValueError(f"{name} must hold distances, which are not negative; got {rows.lowest:g}")
+    if metric == "precomputed":
+        _check_distances(rows, name)
     return Space(rows, metric)
+
+
+def _check_distances(rows: Rows, name: str) -> None:
+    n = rows.shape[0]
+    if n != rows.shape[1]:
+        raise ValueError(f'{name} must be square under metric="precomputed", got {rows.shape}')
+    # A sample is more like itself than like the average other, under any kernel. Costs that merely
+    # have no zero diagonal are so in about half of their rows.
+    some = np.arange(0, n, -(-n // _PROBED_ROWS) or 1)
+    values = rows.read(some).astype(np.float64)
+    alike = (values[np.arange(len(some)), some, None] - values).sum(1) > 0
+    if 10 * np.count_nonzero(alike) > 9 * len(some):
+        raise ValueError(
+            f"{name} must hold distances, but is largest on its diagonal, as similarities are; "
+            "convert them, as by s.max() - s"
+        )
+    if rows.lowest < -1e-6 * rows.magnitude:  # beyond rounding
+        raise ValueError(f"{name} must hold distances, which are not negative; got {rows.lowest:g}")

@@ -2,12 +2,13 @@
 
 import io
 from collections.abc import Iterable, Sized
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pycrust.selection import classes
+from pycrust._common.labels import Labels, read_labels
 from pycrust.selection.space import METRICS
 
 # Those that need nothing but the rows at hand.
@@ -19,6 +20,11 @@ Table = dict[str, NDArray[Any]]
 
 def take(table: Table, rows: Any) -> Table:
     return {name: column[rows] for name, column in table.items()}
+
+
+def counted(table: Table) -> Table:
+    """`table` without its rows of weight 0."""
+    return table if table["weight"].all() else take(table, table["weight"] > 0)
 
 
 def join(tables: Iterable[Table]) -> Table:
@@ -34,13 +40,15 @@ def is_empty(part: Any) -> bool:
     return isinstance(part, Sized) and not len(part)
 
 
-def plain_labels(labels: Any, n: int) -> NDArray[Any]:
-    """Checked labels in a dtype that needs no pickling."""
-    names, codes = classes.encode(labels, n)
-    names = np.array(names.tolist()) if names.dtype.kind in "OT" else names
+def storable_labels(labels: Any, n: int, name: str = "labels") -> Labels:
+    """The labels of n rows, in a dtype that needs no pickling."""
+    found = read_labels(labels, n, name)
+    if found.classes.dtype.kind not in "OT":
+        return found
+    names = np.array(found.classes.tolist())
     if names.dtype.hasobject or names.ndim != 1:
-        raise TypeError(f"labels must all be numbers or all be strings, got {names[0]!r:.60}")
-    return names[codes]
+        raise TypeError(f"{name} must all be numbers or all be strings, got {names[0]!r:.60}")
+    return replace(found, classes=names)
 
 
 def label_kind(labels: NDArray[Any]) -> str:

@@ -3,13 +3,16 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pycrust.models.batches import Batch, batches, class_numbers, placed
+from pycrust._common.labels import class_numbers, doubt
+from pycrust.models.batches import Batch, batches, placed
 from pycrust.models.borrowing import borrowed
 from pycrust.models.head import Head
 from pycrust.models.samples import as_samples
+from pycrust.selection.arrays import Ints
 
 MOST_CLASSES = 100_000
 _READ_VALUES = 1 << 18  # in one inference batch on a CPU, so that it stays in the cache
@@ -138,12 +141,12 @@ def gather(model: nn.Module, data: Any, seed: int) -> tuple[Tensor, Tensor]:
                 kinds = ", ".join(type(part).__name__ for part in given)
                 raise TypeError(f"data: a sample's input must be one tensor, got {kinds}")
             inputs.append(_finite(given[0].detach().cpu(), row))
-            labels.append(_class_numbers(batch.labels, row))
-            row += len(inputs[-1])
+            rows = range(row, row := row + len(inputs[-1]))
+            labels.append(class_numbers(batch.labels, None, rows=rows))
     shapes = sorted({tuple(part.shape[1:]) for part in inputs})
     if len(shapes) != 1:
         raise ValueError(f"data must hold samples of one shape, got {shapes[:3] or 'none'}")
-    return torch.cat(inputs), torch.cat(labels)
+    return torch.cat(inputs), _as_classes(np.concatenate(labels))
 
 
 def _finite(x: Tensor, first_row: int) -> Tensor:
@@ -154,10 +157,11 @@ def _finite(x: Tensor, first_row: int) -> Tensor:
     return x
 
 
-def _class_numbers(labels: Tensor, first_row: int) -> Tensor:
-    one_hot = labels.ndim == 2 and labels.shape[1] > 1
-    classes = labels.shape[1] if one_hot else MOST_CLASSES
-    return class_numbers(labels, classes, first_row=first_row).cpu()
+def _as_classes(labels: Ints) -> Tensor:
+    """A head grows to fit its labels, so nothing else would stop a regression target."""
+    if found := doubt(*np.unique(labels, return_counts=True), whole=False):
+        raise ValueError(f"labels {found}. If each value is a class, number them from 0")
+    return torch.from_numpy(class_numbers(labels, MOST_CLASSES))
 
 
 def _resize(layer: Any, classes: int) -> None:

@@ -84,9 +84,9 @@ def test_the_pools_own_labels_are_never_used():
 @pytest.mark.parametrize(
     ("indices", "labels", "message"),
     [
-        ([1, 2], [0], "2 entries"),
-        ([1, 2], [0, 2], "from 0 to 1.*sample 2"),
-        ([1, 2], [0, np.nan], "whole numbers"),
+        ([1, 2], [0], "each of 2 rows"),
+        ([1, 2], [0, 2], "from 0 to 1.*row 2"),
+        ([1, 2], [0, np.nan], "missing, but row 2"),
         ([1, 2], ["cat", "1"], "'cat'"),
         ([1, 200], [0, 0], "from 0 to 199"),
         ([1, 1], [0, 1], "sample 1 has the label 0"),
@@ -96,7 +96,7 @@ def test_the_pools_own_labels_are_never_used():
 def test_a_bad_tell_changes_nothing(indices, labels, message):
     learner = taught(0)
     learner.tell(5, 1)
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises((TypeError, ValueError), match=message):
         learner.tell(indices, labels)
     assert (list(learner.labelled), list(learner.labels)) == ([5], [1])
 

@@ -72,7 +72,7 @@ def test_labels_that_all_differ_are_refused(joined, tmp_path):
     with pytest.raises(ValueError, match=r"'0\.jpg 0' and the other labels all differ"):
         joined([f"{i}.jpg {y}" for i, y in enumerate(Y)])
     np.save(tmp_path / "y.npy", X[:, 0] + np.arange(N))
-    with pytest.raises(ValueError, match=r"y\.npy all differ"):
+    with pytest.raises(ValueError, match=r"y\.npy look like a regression target"):
         load(tmp_path / "x.csv", {"labels": str(tmp_path / "y.npy")})
 
 

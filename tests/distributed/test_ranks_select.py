@@ -1,6 +1,7 @@
 """Selection over four gloo ranks, against one machine's and against float64 references."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import reference
 
@@ -257,3 +258,29 @@ def test_nothing_to_pick_from_is_refused(ranks, x, weights, message):
 def test_a_missing_process_group_is_named():
     with pytest.raises(RuntimeError, match="init_process_group"):
         pycrust.distributed.select(X, 3)
+
+
+@pytest.mark.parametrize("k", [30, 0.1, 500, {0: 2, 1: 3}])
+@pytest.mark.parametrize("method", ["medoids", "robust"])
+def test_rows_of_weight_0_are_left_out(ranks, k, method):
+    labels = np.arange(800) % 4
+    x = X[:800, :4] + 99 * np.eye(4)[labels]
+    weights = 1.0 * (labels > 0) * (np.arange(800) >= 250)  # the first shard has none
+    options = {"labels": labels, "sample_weight": weights, "method": method, "keep": [5, 700]}
+    assert_as_on_one_machine(ranks, x, k, **options)
+
+
+def test_one_hot_labels(ranks):
+    labels = np.arange(800) // 200
+    assert_as_on_one_machine(ranks, X[:800], 12, labels=np.eye(4)[labels], method="medoids")
+
+
+def test_labels_are_judged_over_all_shards(ranks):
+    with pytest.raises(ValueError, match="-1 beside"):
+        ranks.select(X[:800], 8, labels=np.arange(800) // 200 - 1)
+    with pytest.raises(ValueError, match="regression target"):
+        ranks.select(X[:40], 8, labels=X[:40, 0])
+    said = pd.Categorical(np.arange(800) // 200 - 1)
+    assert_as_on_one_machine(ranks, X[:800], 8, labels=said, method="medoids")
+    differing = 3000 + np.arange(800) % 200  # within each shard
+    assert_as_on_one_machine(ranks, X[:800], 200, labels=differing, method="medoids")

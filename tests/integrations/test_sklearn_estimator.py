@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 import reference
+from sklearn.cluster import KMeans
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import check_estimator
 
 from pycrust.integrations.sklearn import KMedoids
@@ -40,3 +42,15 @@ def test_an_integer_random_state_stands_for_a_random_state_of_that_seed():
         for state in (3, 3, np.random.RandomState(3), 4)
     )
     assert first.tolist() == again.tolist() == drawn.tolist() != other.tolist()
+
+
+@pytest.mark.parametrize("estimator", [KMeans, KMedoids])
+def test_empty_clusters_are_announced_as_by_k_means(estimator):
+    with pytest.warns(ConvergenceWarning, match=r"distinct clusters \(3\).*n_clusters \(5\)"):
+        fitted = estimator(5).fit(np.repeat(np.eye(3), 10, 0))
+    assert len(set(fitted.labels_)) == 3
+
+
+def test_similarities_are_refused():
+    with pytest.raises(ValueError, match="similarities"):
+        KMedoids(2, metric="precomputed").fit(np.eye(4))

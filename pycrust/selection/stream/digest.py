@@ -8,12 +8,12 @@ from pycrust.selection.lists import Lists
 from pycrust.selection.run import Run
 from pycrust.selection.stream.clusters import merged, singletons
 from pycrust.selection.stream.plan import Plan, grouped
-from pycrust.selection.summary import Table, join, take
+from pycrust.selection.summary import Table, counted, join, take
 
 
 @dataclass(frozen=True)
 class Digest:
-    """Each row is in one of the `clusters`, or else is one of the `voters`.
+    """Each row that has weight is in one of the `clusters`, or else is one of the `voters`.
 
     Labels are judged only when picks are asked for: in a sorted stream, the class that a wrong
     label belongs to may be yet to come. Until then, clusters hold one given label each, and wrong
@@ -26,9 +26,9 @@ class Digest:
 
     def absorbing(self, rows: Table, plan: Plan, run: Run) -> Digest:
         """The digest with these rows as well."""
-        voters = self.voters
+        voters, first, rows = self.voters, int(rows["id"][0]), counted(rows)
         if plan.voters:
-            lots = run.random(int(rows["id"][0])).random(len(rows["id"]))
+            lots = run.random(first).random(len(rows["id"]))
             rows = join([voters, {**rows, "lot": lots}])
             staying = np.zeros(len(rows["id"]), bool)
             staying[np.argsort(rows["lot"], kind="stable")[: plan.voters]] = True

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pycrust._common.labels import encode
 from pycrust.selection import exact
 from pycrust.selection.api import select
 from pycrust.selection.arrays import Bools, Doubles, Floats, Ints
@@ -17,10 +18,10 @@ from pycrust.selection.solve import solve
 from pycrust.selection.space import Coverage, Space, as_space
 from pycrust.selection.stream.clusters import placed, singletons, space_of
 from pycrust.selection.stream.plan import Plan, grouped
-from pycrust.selection.summary import Table
+from pycrust.selection.summary import Table, counted
 from pycrust.selection.trust import assess
 from pycrust.selection.trust.ranks import places
-from pycrust.selection.weighting import sample_weights, scaled
+from pycrust.selection.weighting import scaled
 from pycrust.selection.work import Work
 
 _MOST_PAIRS = 3e8  # of a delegate and a centre, that are all compared
@@ -38,12 +39,13 @@ class StreamSelection(Selection):
 
 def from_rows(rows: Table, plan: Plan, run: Run) -> StreamSelection:
     """While every row is still at hand, the answer is that of `select`."""
+    rows = _weighing(rows)
     names, _, sizes = grouped(singletons(rows, "euclidean"), plan.by_class)
     budgets = plan.budgets(names, sizes).tolist()
     found = select(
         rows["point"],
         budgets[0] if names is None else dict(zip(names.tolist(), budgets, strict=True)),
-        labels=rows.get("label"),
+        labels=encode(rows["label"]) if "label" in rows else None,
         method=plan.method,
         metric=plan.metric,
         by_class=plan.by_class,
@@ -59,8 +61,8 @@ def from_rows(rows: Table, plan: Plan, run: Run) -> StreamSelection:
 
 def from_clusters(clusters: Table, plan: Plan, run: Run) -> StreamSelection:
     """Greedy k-medoids, with the delegates as candidates and the centres as samples; recentred."""
+    clusters = _weighing(clusters)
     n, weights = len(clusters["id"]), clusters["weight"]
-    sample_weights(weights, n)  # refuses a stream of zeros
     names, groups, sizes = grouped(clusters, plan.by_class)
     budgets = plan.budgets(names, sizes)
     trust, trusted = _judged(clusters, budgets, plan, run)
@@ -88,11 +90,17 @@ def from_clusters(clusters: Table, plan: Plan, run: Run) -> StreamSelection:
 
     owners, apart = _assigned(space, picks, budgets, members, run)
     rows = members.items
-    counted = (weights * trusted)[rows]
-    stands_for = np.bincount(owners[rows], counted, len(picks)).astype(weights.dtype)
+    mass = (weights * trusted)[rows]
+    stands_for = np.bincount(owners[rows], mass, len(picks)).astype(weights.dtype)
     distances = _mean_distances(apart, clusters["spread"][rows], plan.metric)
-    cost = float(counted @ distances / (counted.sum() or 1))
+    cost = float(mass @ distances / (mass.sum() or 1))
     return _selection(clusters, picks, stands_for, cost, plan, "approximate", run.ledger.stages)
+
+
+def _weighing(table: Table) -> Table:
+    if not table["weight"].any():
+        raise ValueError("sample_weight must have a positive entry, got only zeros")
+    return counted(table)
 
 
 def _recentred(space: Space, homes: Lists, allowed: Bools, masses: Floats | None, run: Run) -> Ints:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pycrust._common.labels import encode
 from pycrust.selection import classes
 from pycrust.selection.arrays import Ints
 from pycrust.selection.summary import Table
@@ -47,7 +48,7 @@ class Plan:
         wanted = self._wanted(names) if isinstance(self.k, dict) else sizes
         # Few picks need more clusters each, to be placed as well as many.
         total = _CLUSTERS_A_PICK[self.method] * (self._count + self._picks) // 2
-        shares = np.ceil(wanted / max(wanted.sum(), 1) * total).astype(np.int64)
+        shares = np.ceil(wanted / max(int(wanted.sum()), 1) * total).astype(np.int64)
         return np.asarray(np.maximum(shares, _CLUSTERS_A_CLASS))
 
     def budgets(self, names: NDArray[Any] | None, sizes: Ints) -> Ints:
@@ -77,5 +78,6 @@ def grouped(clusters: Table, by_label: bool) -> tuple[NDArray[Any] | None, Ints,
     n = len(clusters["id"])
     names, groups = None, np.zeros(n, np.int64)
     if by_label and "label" in clusters:
-        names, groups = classes.encode(clusters["label"], n)
+        labels = encode(clusters["label"])
+        names, groups = labels.classes, labels.codes
     return names, groups, np.bincount(groups, clusters["count"]).astype(np.int64)

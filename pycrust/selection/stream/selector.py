@@ -8,7 +8,9 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from pycrust._common.labels import Labels, check_batch, encode
 from pycrust.locks import Synchronized, synchronized
 from pycrust.selection import api, checks
 from pycrust.selection.arrays import as_rows, on_host
@@ -22,10 +24,11 @@ from pycrust.selection.stream.plan import Plan
 from pycrust.selection.summary import (
     COORDINATE_METRICS,
     Table,
+    counted,
     is_empty,
     join,
     label_kind,
-    plain_labels,
+    storable_labels,
 )
 from pycrust.selection.weighting import sample_weights
 
@@ -67,6 +70,7 @@ class StreamSelector(Synchronized):
         self._run = Run.of(seed=seed, threads=threads, memory_limit=memory_limit)
         self._digest, self._seen = Digest(), 0
         self._waiting: list[Table] = []  # the rows since the last whole block
+        self._classes: NDArray[Any] = np.empty(0)  # enough of them to judge the next labels by
         self._revisions = Revisions()
 
     @property
@@ -83,10 +87,13 @@ class StreamSelector(Synchronized):
         """
         if is_empty(x) and (labels is None or is_empty(labels)):
             return
-        values, columns = self._checked(x, labels, sample_weight)
+        values, columns, given = self._checked(x, labels, sample_weight)
         plan, n = self._plan, len(values)
         if not self._seen:
             plan = replace(plan, method=api.chosen_method(plan.method, labels, None, False))
+        classes = self._classes
+        if given is not None and (plan.by_class or plan.method == "robust"):
+            classes = check_batch(given, given.counts(columns["weight"] > 0), classes)
 
         digest, waiting, start = self._digest, self._waiting, 0
         for stop in range(plan.block - self._seen % plan.block, n + 1, plan.block):
@@ -95,6 +102,7 @@ class StreamSelector(Synchronized):
         rest = [self._piece(values, columns, start, n)] if start < n else []
         waiting += rest  # no call from here on, at which Ctrl-C or a fork could cut in
         self._plan, self._digest, self._waiting, self._seen = plan, digest, waiting, self._seen + n
+        self._classes = classes
 
     @synchronized
     def result(self) -> StreamSelection:
@@ -141,10 +149,13 @@ class StreamSelector(Synchronized):
         stream = cls(**settings, threads=threads)
         stream._waiting = [tables.pop("waiting")] if "waiting" in tables else []
         stream._digest, stream._seen, stream._revisions = Digest(**tables), seen, revisions
+        held = [*stream._waiting, *tables.values()]
+        if labelled := [counted(table)["label"] for table in held if "label" in table]:
+            stream._classes = np.concatenate(labelled)
         return stream
 
-    def _checked(self, x: Any, labels: Any, sample_weight: Any) -> tuple[Any, Table]:
-        """The rows where they lie, and their other columns."""
+    def _checked(self, x: Any, labels: Any, sample_weight: Any) -> tuple[Any, Table, Labels | None]:
+        """The rows where they lie, their other columns, and their labels."""
         if isinstance(x, Gradients):
             raise TypeError("x must be rows, got Gradients; pass their .features or .dense()")
         if isinstance(x, Sized) and getattr(x, "ndim", 2) == 1:
@@ -154,8 +165,9 @@ class StreamSelector(Synchronized):
         weights = sample_weights(sample_weight, n, partial=True)
         # One batch with weights turns the whole column into floats.
         columns: Table = {"weight": np.broadcast_to(np.int64(1), n) if weights is None else weights}
-        if labels is not None:
-            columns["label"] = plain_labels(labels, n)
+        given = None if labels is None else storable_labels(labels, n)
+        if given is not None:
+            columns["label"] = given.values
 
         if self._seen:
             before = self._waiting[0] if self._waiting else self._digest.clusters
@@ -169,7 +181,7 @@ class StreamSelector(Synchronized):
             wanted = _kind({"label": np.array(list(self._plan.k))})
             if _kind(columns) != wanted:
                 raise ValueError(f"labels must be {wanted}, like k's keys, got {_kind(columns)}")
-        return values, columns
+        return values, columns, given
 
     def _piece(self, values: Any, columns: Table, start: int, stop: int) -> Table:
         """A copy of some rows of a batch."""
@@ -183,7 +195,7 @@ def _counts(k: Any, by_class: bool) -> int | dict[Any, int]:
     if isinstance(k, Mapping):
         if not (by_class and k):
             raise ValueError("k as a mapping from label to count needs entries and by_class=True")
-        names = plain_labels(np.fromiter(k, object), len(k)).tolist()
+        names = storable_labels(encode(np.fromiter(k, object)), len(k)).values.tolist()
         counts = [checks.integer(count, f"k[{name!r}]", 0) for name, count in k.items()]
         return dict(zip(names, counts, strict=True))
     if isinstance(k, numbers.Real) and not isinstance(k, numbers.Integral):

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pycrust._common.labels import check_classes, encode, read_labels
 from pycrust.selection.arrays import Doubles, Ints
-from pycrust.selection.classes import encode
 from pycrust.selection.gradients import Gradients
 from pycrust.selection.run import Run
 from pycrust.selection.space import as_space
@@ -56,7 +56,7 @@ def audit_labels(
 
     Args:
         data: n x d array or tensor, or `Gradients`, whose model then has a say as well.
-        labels: n class labels of any one type; `Gradients` carry their own.
+        labels: n numbers, strings or one-hot rows; `Gradients` carry their own.
         embedding: n rows to find the neighbours in, in place of `data`. Give one that the labels
             have not shaped if `data` comes from a model that has fitted its wrong labels.
         metric, seed, threads, memory_limit, progress: as for `select`.
@@ -98,14 +98,15 @@ def _examine(
 ) -> tuple[NDArray[Any], Ints, Verdict]:
     """The distinct labels, each row's code and the verdict; with a warning if that is unsound."""
     if isinstance(data, Gradients):
-        labels = data.labels if labels is None else labels
+        labels = encode(data.labels) if labels is None else labels
     elif labels is None:
         raise ValueError("labels must have one entry for each row of data, got None")
     else:
         data = as_space(data, metric, "data", run)
         run = run.holding(data.features.copied_bytes)
     run = run.holding(len(data) * _ROW_BYTES)
-    classes, codes = encode(labels, len(data))
+    check_classes(given := read_labels(labels, len(data)))
+    classes, codes = given.classes, given.codes
     verdict = judge(data, codes, metric=metric, embedding=embedding, run=run)
     if verdict.merit < 0.5:
         warnings.warn(
