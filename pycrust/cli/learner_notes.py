@@ -19,8 +19,6 @@ VERSION = 2
 _UNKNOWN = "unknown"  # the crop in version 1, which went by each file's name
 _COMPARED = 64  # images, to guess that crop
 _CLEARLY = 0.05  # of correlation; on MSTAR, a crop that was wrong gained up to 0.035
-    0.05  # of correlation. On MSTAR the right crop gains 0.1 to 0.4, a wrong one at most 0.04
-)
 _SLACK = 0.1  # of a scale's range, by which later frames may pass it without a note
 
 
