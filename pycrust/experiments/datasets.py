@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from pycrust._common.labels import check_classes, encode, read_labels
 from pycrust.data.arrays import ArrayFile
 from pycrust.data.datasets import splits
 from pycrust.data.datasets.files import Framing
 from pycrust.data.samples import Array, Reading, listing
 from pycrust.data.scaling import array_scales, as_bytes
 from pycrust.replay.inputs import real_numbers
-from pycrust.selection.classes import encode
 from pycrust.selection.run import Run
 from pycrust.selection.trust.ranks import places
 
@@ -89,7 +89,8 @@ def read_data(
         x, y, trained, given, names = _read_file(path, labels, reading)
         extras = splits.file_extras(path, x, trained, reading, **options)
     every = y if given is None else np.concatenate([y, given])
-    values, codes = encode(every, len(every))
+    found = encode(every)
+    values, codes = found.classes, found.codes
     numbered = names is not None and values.tolist() == list(range(len(names)))
     classes = [str(name) for name in (names if names is not None and numbered else values)]
     y, given = codes[: len(y)], None if given is None else codes[len(y) :]
@@ -133,17 +134,20 @@ def _read_file(
     def read(key: str) -> Array:
         return file.read(file.choose(key, [], "it needs x_train and y_train, or x and y"))
 
-    def read_labels(key: str, count: int) -> Array:
-        if (values := read(key)).shape not in ((count,), (count, 1)) or not count:
+    def classes_of(key: str, count: int) -> Array:
+        if (values := read(key)).shape[:1] != (count,) or not count:
             raise ValueError(f"{path}: {key} must hold {count} labels, got shape {values.shape}")
-        return values.ravel()
+        found = read_labels(values, count, name := f"{path}: the labels in {key}")
+        if key != "y_test":  # which may have one sample of each class
+            check_classes(found, name=name)
+        return found.values
 
     parts = [""] if file.find("x") else ["_train", "_test"] if file.find("x_test") else ["_train"]
     xs = [real_numbers(read(f"x{part}"), f"{path}: x{part}", Run.of()) for part in parts]
-    ys = [read_labels(f"y{part}", len(x)) for part, x in zip(parts, xs, strict=True)]
+    ys = [classes_of(f"y{part}", len(x)) for part, x in zip(parts, xs, strict=True)]
     if xs[0].shape[1:] != xs[-1].shape[1:]:
         raise ValueError(f"{path}: x_train is {xs[0].shape}, but x_test is {xs[1].shape}")
-    given = read_labels(labels, len(ys[0])) if labels else None
+    given = classes_of(labels, len(ys[0])) if labels else None
     names = read("classes").ravel() if file.find("classes") else None
     return _as_inputs(np.concatenate(xs), path), np.concatenate(ys), len(ys[0]), given, names
 

@@ -1,11 +1,14 @@
 """The commands read labels as the functions do."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.datasets import load_diabetes
 
 import pycrust
+from pycrust.experiments.datasets import read_data
 
 X, TARGET = load_diabetes(return_X_y=True)
 Y = np.arange(len(X)) % 4
@@ -70,3 +73,12 @@ def test_a_class_without_weight_gets_no_picks(run):
     for k in ("6", "2/class"):
         found = picks(run(f"select x.npy --labels y.npy --weights w.npy -k {k}"))
         assert Y[found].tolist() == [1, 1, 2, 2, 3, 3]
+
+
+def test_an_experiments_file_is_read_in_the_same_way(run):
+    np.savez("d.npz", x_train=X, y_train=np.eye(4)[Y], x_test=X[:4], y_test=Y[:4])
+    np.testing.assert_array_equal(read_data(Path("d.npz"), 32).y_train, Y)
+    gap = np.where(Y == 3, np.nan, Y)
+    for labels, message in [(TARGET, "regression target"), (Y - 1, "-1 beside"), (gap, "missing")]:
+        np.savez("d.npz", x=X, y=labels)
+        assert message in run("active d.npz", status=1).stderr
