@@ -112,7 +112,7 @@ def test_evaluate(race, report, case, eps):
         return {name: accuracy(model, by_peer(name, model, x, y, size, eps), y) for name in names}
 
     runners = {
-        "pycrust": lambda: attacks.evaluate(model, x, y, eps=eps),
+        "pycrust": lambda: attacks.evaluate(model, x, y, attacks.ROAL_ATTACKS, eps=eps),
         "torchattacks": by_torchattacks,
     }
     (_, ours), (_, theirs) = race(runners, rounds=1, warm=False).values()
@@ -121,7 +121,7 @@ def test_evaluate(race, report, case, eps):
     assert all(ours.robust[name] <= theirs[name] + 0.01 for name in theirs)
 
 
-@pytest.mark.parametrize("name", attacks.ATTACKS)
+@pytest.mark.parametrize("name", ["fgsm", *attacks.ROAL_ATTACKS, "apgd"])
 def test_crafting(race, report, case, network, name):
     model, x, y, size = case(CRAFTED[network])
     runners = {

@@ -1,6 +1,16 @@
 """Measure how a classifier of your own stands up to small, worst-case changes of its inputs."""
 
-from pycrust.attacks.crafting import ATTACKS, apgd, fab, fgsm, jitter, pgd, pgd_l2, vni_fgsm
+from pycrust.attacks.crafting import (
+    ATTACKS,
+    apgd,
+    apgd_multi,
+    fab,
+    fgsm,
+    jitter,
+    pgd,
+    pgd_l2,
+    vni_fgsm,
+)
 from pycrust.attacks.evaluation import ROAL_ATTACKS, Report, evaluate
 
 __all__ = [
@@ -8,6 +18,7 @@ __all__ = [
     "ROAL_ATTACKS",
     "Report",
     "apgd",
+    "apgd_multi",
     "evaluate",
     "fab",
     "fgsm",

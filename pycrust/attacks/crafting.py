@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from pycrust.attacks.ascent import Fgsm, Jitter, Pgd, PgdL2
 from pycrust.attacks.boundary import Fab
 from pycrust.attacks.inputs import Bounds, pairs
-from pycrust.attacks.momentum import Apgd, VniFgsm
+from pycrust.attacks.momentum import Apgd, ApgdMulti, VniFgsm
 from pycrust.attacks.target import Target, attacking, misclassified
 from pycrust.attacks.walk import Plan, Walk
 from pycrust.models.arguments import amount
@@ -24,9 +24,11 @@ WALKS: dict[str, type[Walk]] = {
     "fab": Fab,
     "vni_fgsm": VniFgsm,
     "apgd": Apgd,
+    "apgd_multi": ApgdMulti,
 }
 ATTACKS = tuple(WALKS)
 EPS, EPS_L2, STEPS, UNIT = 8 / 255, 1.0, 10, (0.0, 1.0)
+MULTI_STEPS = 100
 
 # Batches that walk together. As samples drop out, the rest still fill whole batches.
 _BATCHES_A_BLOCK = 8
@@ -158,6 +160,26 @@ def apgd(
     that is misclassified already comes back unchanged. Arguments as in `pgd`.
     """
     return craft("apgd", model, x, y, eps, steps, bounds, None, **options)
+
+
+def apgd_multi(
+    model: nn.Module,
+    x: Any,
+    y: Any,
+    eps: float = EPS,
+    *,
+    steps: int = MULTI_STEPS,
+    bounds: Any = UNIT,
+    **options: Any,
+) -> Tensor:
+    """The strongest attack here: `apgd`, then APGD aimed at each of the nine likeliest rivals.
+
+    The targeted runs (Croce and Hein 2020) climb the rival's logit less the label's, which needs
+    only two classes. The k-th takes `steps` // k steps, so a sample that withstands all costs 3.8
+    times `steps`. It always stops early: a sample comes back as the first point that fools the
+    model, or else as `apgd` gives it. Arguments as in `pgd`.
+    """
+    return craft("apgd_multi", model, x, y, eps, steps, bounds, None, **options)
 
 
 def craft(

@@ -57,11 +57,11 @@ def evaluate(
     model: nn.Module,
     x: Any,
     y: Any,
-    attacks: Iterable[str] = ROAL_ATTACKS,
+    attacks: Iterable[str] = (*ROAL_ATTACKS, "apgd_multi"),
     *,
     eps: float = crafting.EPS,
     eps_l2: float = crafting.EPS_L2,
-    steps: int = crafting.STEPS,
+    steps: int | None = None,
     bounds: Any = crafting.UNIT,
     seed: int = 0,
     batch_size: int | None = None,
@@ -71,15 +71,19 @@ def evaluate(
     """Attack every sample that `model` gets right, and stop on each as soon as it is fooled.
 
     Args:
-        attacks: names from `ATTACKS`. Each one's result is independent of the others.
+        attacks: names from `ATTACKS`. Each one's result is independent of the others. By
+            default the RoAL paper's five, and "apgd_multi", without which `worst_case` can be far
+            too high.
         eps, eps_l2: the budgets of the L∞ attacks and of "pgd_l2".
+        steps: of every attack. None gives "apgd_multi" 100 and the others 10.
         progress: True for a bar on standard error, or a function of (done, total).
 
     The other arguments are those of `pgd`. Only a few batches are on the model's device at once.
     """
     names = attack_names(attacks)
     eps, eps_l2 = amount(eps, "eps"), amount(eps_l2, "eps_l2")
-    steps, seed = checks.integer(steps, "steps", 1), checks.integer(seed, "seed", 0)
+    steps = None if steps is None else checks.integer(steps, "steps", 1)
+    seed = checks.integer(seed, "seed", 0)
     meter, survived = Progress(progress), {}
     with attacking(model, seed) as network:
         x, y, limits = crafting.checked(x, y, bounds)
@@ -91,7 +95,7 @@ def evaluate(
             for done, name in enumerate(names):
                 budget = eps_l2 if name == "pgd_l2" else eps
                 random = crafting.generator(seed, target)
-                plan = Plan(target, limits, budget, 1 if name == "fgsm" else steps, random, True)
+                plan = Plan(target, limits, budget, _steps(name, steps), random, True)
                 survived[name] = _survivors(name, plan, x, correct, poll, done * len(x))
     return Report(correct.numpy(), survived)
 
@@ -101,6 +105,12 @@ def attack_names(attacks: Iterable[str]) -> tuple[str, ...]:
     if not isinstance(names, Iterable):
         raise TypeError(f"attacks must be a list of names, got {attacks!r:.60}")
     return tuple(dict.fromkeys(checks.one_of(name, "attacks", crafting.ATTACKS) for name in names))
+
+
+def _steps(name: str, given: int | None) -> int:
+    if name == "fgsm":
+        return 1
+    return given or (crafting.MULTI_STEPS if name == "apgd_multi" else crafting.STEPS)
 
 
 def _survivors(

@@ -1,14 +1,17 @@
 """Attacks that remember their earlier steps: VNI-FGSM and APGD."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
 from pycrust.attacks.target import log_odds, misclassified
-from pycrust.attacks.walk import Walk
+from pycrust.attacks.walk import Plan, Walk
 
 _NEIGHBOURS, _NEIGHBOURHOOD = 5, 1.5
 _FAINTEST = -50.0  # log-odds below this would round a gradient's weight to zero
 _INERTIA, _RISING = 0.25, 0.75
+_TARGETS = 9
 
 
 class VniFgsm(Walk):
@@ -60,12 +63,16 @@ class Apgd(Walk):
         self.halved = ~self.fooled
         self.gaps = checkpoints(self.plan.steps)
 
+    def objective(self, logits: Tensor) -> Tensor:
+        """The value whose gradient `loss` gives."""
+        return log_odds(logits, self.labels)
+
     def look(self, last: bool) -> Tensor:
         if last:
             logits = self.plan.target.logits(self.point)
         else:
             logits, self.gradient = self.plan.target.gradient(self.point, self.loss)
-        value, wrong = log_odds(logits, self.labels), misclassified(logits, self.labels)
+        value, wrong = self.objective(logits), misclassified(logits, self.labels)
         better = value > self.best_value
         self.best[better], self.best_gradient[better] = self.point[better], self.gradient[better]
         self.found[wrong] = self.point[wrong]
@@ -95,6 +102,42 @@ class Apgd(Walk):
             self.point = self.best.where(back, self.point)
             self.gradient = self.best_gradient.where(back, self.gradient)
         self.checked_value, self.rises = self.best_value, torch.zeros_like(self.rises)
+
+
+class TargetedApgd(Apgd):
+    """APGD on the lead of one rival class over the label. Any mistake counts as fooled."""
+
+    def __init__(self, plan: Plan, origin: Tensor, labels: Tensor, rivals: Tensor) -> None:
+        self.pairs = torch.stack([labels, rivals], 1)
+        super().__init__(plan, origin, labels)
+
+    def objective(self, logits: Tensor) -> Tensor:
+        return self.loss(logits, self.point, slice(None))
+
+    def loss(self, logits: Tensor, points: Tensor, rows: slice) -> Tensor:
+        return logits.gather(1, self.pairs[rows]).diff()[:, 0]
+
+
+class ApgdMulti(Apgd):
+    """APGD, then a targeted run at each likely rival, on the samples that still stand.
+
+    Nearly all that fall do so to the first few rivals, so the k-th gets 1/k of the steps.
+    """
+
+    def run(self) -> tuple[Tensor, Tensor]:
+        plan = self.plan = replace(self.plan, stop_early=True)
+        origin, labels = self.origin, self.labels  # a run drops rows from its attributes
+        others = plan.target.logits(origin).scatter(1, labels[:, None], -torch.inf)
+        ranked = others.topk(min(_TARGETS, others.shape[1] - 1)).indices
+        results, fooled = super().run()
+        for rank, rivals in enumerate(ranked.T, 1):
+            rows = (~fooled).nonzero()[:, 0]
+            if not len(rows):
+                break
+            share = replace(plan, steps=max(plan.steps // rank, 1))
+            points, fell = TargetedApgd(share, origin[rows], labels[rows], rivals[rows]).run()
+            results[rows[fell]], fooled[rows] = points[fell], fell
+        return results, fooled
 
 
 def checkpoints(steps: int) -> dict[int, int]:

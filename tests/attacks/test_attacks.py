@@ -162,7 +162,50 @@ def test_fab_finds_the_nearest_of_many_boundaries():
     assert 0.999 < found.min() <= found.max() < 1.06
 
 
-@every_attack
+def test_the_default_finds_a_steep_rival_that_likelier_ones_hide():
+    """Class 3 is the least likely and the only one in reach; the others pull the opposite way."""
+    model = nn.Linear(2, 4)
+    model.weight.data = torch.tensor([[0.0, 0], [-1, -1], [-1, -1], [500, 500]])
+    model.bias.data = torch.tensor([0.0, -1, -2, -98])
+    x, y, free = torch.zeros(20, 2), torch.zeros(20).long(), {"bounds": (-1, 1), "eps": 0.1}
+    assert attacks.evaluate(model, x, y, ["apgd"], steps=100, **free).worst_case > 0.7
+    assert attacks.evaluate(model, x, y, **free).robust["apgd_multi"] == 0
+    assert model(attacks.apgd_multi(model, x, y, **free)).argmax(1).tolist() == [3] * 20
+
+
+def test_apgd_multi_gives_a_linear_models_exact_robustness():
+    torch.manual_seed(0)
+    model, x = nn.Linear(30, 10).requires_grad_(False), torch.randn(300, 30)
+    model.weight *= torch.rand(10, 1) + 0.2
+    y, leads = model(x).argmax(1), model(x).amax(1, keepdim=True) - model(x)
+    nearest = (leads / torch.cdist(model.weight[y], model.weight, 1)).nan_to_num(9).amin(1)
+    eps = nearest.quantile(0.5).item()
+    report = attacks.evaluate(model, x, y, ["apgd_multi"], eps=eps, bounds=(-99, 99), batch_size=16)
+    np.testing.assert_array_equal(report.survived["apgd_multi"], nearest > eps)
+
+
+@pytest.mark.parametrize(
+    ("name", "steps", "passes"),
+    [("apgd", None, 10), ("apgd_multi", None, 100 + 100 + 50 + 33), ("apgd_multi", 2, 6)],
+)
+def test_the_steps_that_a_survivor_costs(name, steps, passes):
+    model, seen = network(), []
+    x, y = samples(model, 1)
+    model[-1].register_full_backward_hook(lambda *_: seen.append(1))
+    assert attacks.evaluate(model, x, y, [name], eps=1e-6, steps=steps).worst_case == 1
+    assert len(seen) == passes
+
+
+def test_the_default_is_as_strong_as_torchattacks_two_apgds():
+    peers = pytest.importorskip("torchattacks")
+    model = network()
+    x, y = samples(model, 100)
+    kinds = peers.APGD(model, eps=0.02, steps=100), peers.APGDT(model, eps=0.02, n_classes=4)
+    theirs = torch.stack([model(kind(x, y)).argmax(1) == y for kind in kinds]).all(0).float().mean()
+    assert 0.1 < attacks.evaluate(model, x, y, eps=0.02, eps_l2=0).worst_case <= theirs + 0.01
+
+
+@pytest.mark.parametrize("name", [name for name in attacks.ATTACKS if name != "apgd_multi"])
 def test_as_strong_as_torchattacks(name):
     peers = pytest.importorskip("torchattacks")
     model = network()
@@ -310,10 +353,10 @@ def test_the_report_counts_per_sample():
     budgets = {"eps": 0.02, "eps_l2": 0.15}
     report = attacks.evaluate(model, x, y, **budgets, progress=lambda *done: heard.append(done))
     masks = np.array(list(report.survived.values()))
-    assert (report.clean, tuple(report.robust)) == (0.9, attacks.ROAL_ATTACKS)
+    assert (report.clean, tuple(report.robust)) == (0.9, (*attacks.ROAL_ATTACKS, "apgd_multi"))
     assert 0 < report.worst_case == masks.all(0).mean() <= min(report.robust.values()) < 0.9
     assert not masks[:, :10].any()
-    assert heard == sorted(heard) and heard[-1] == (500, 500)
+    assert heard == sorted(heard) and heard[-1] == (600, 600)
     alone = attacks.evaluate(model, x, y, ["jitter"], **budgets)
     np.testing.assert_array_equal(alone.survived["jitter"], report.survived["jitter"])
     with pytest.raises(ValueError, match="attacks must be one of"):
