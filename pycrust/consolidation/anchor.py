@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from pycrust.consolidation.terms import widened
 from pycrust.locks import Synchronized, synchronized
 
-_VERSION = 1
 _PARTS = ("importance", "centre")
 
 
@@ -30,22 +29,31 @@ class Anchor(Synchronized):
     """floor + Σ importance·(θ − centre)², over the parameters θ of `network`.
 
     Parameters are looked up by name on each call, because growing a layer replaces them.
+
+    Attributes:
+        version: of the state dict that the owner writes.
+        mean: of the importances that are not zero, so that unused parameters do not count.
     """
 
-    def __init__(self, network: nn.Module) -> None:
-        self.network = network
+    def __init__(self, network: nn.Module, version: int = 1) -> None:
+        self.network, self.version = network, version
         self.importance: dict[str, Tensor] = {}
         self.centre: dict[str, Tensor] = {}
-        self.floor = 0.0
+        self.floor = self.mean = 0.0
 
-    def distance(self) -> Tensor:
-        """Takes no lock, which torch could not compile: changes replace all three parts at once."""
+    def distance(self, most: float | None = None) -> Tensor:
+        """The sum, with importances cut to `most`.
+
+        Takes no lock, which torch could not compile: changes replace all parts at once.
+        """
         importances, centres, floor = self.importance, self.centre, self.floor
         like = next(self.network.parameters(), torch.empty(0))
         terms = [torch.full((), floor, device=like.device)]
         for name, parameter in self.held(centres).items():
             centre = centres[name] = centres[name].to(parameter.device)
             importance = importances[name] = importances[name].to(parameter.device)
+            if most is not None:
+                importance = importance.clamp(max=most)
             gap = corner(parameter, centre) - centre
             terms.append((gap * gap * importance).sum().to(like.device))
         return torch.stack(terms).sum()
@@ -54,7 +62,7 @@ class Anchor(Synchronized):
     def move(self, importance: Mapping[str, Tensor], *, keep: float) -> None:
         """Centre on the present values, with `importance` plus `keep` times the old one."""
         totals, centres = self._moved(importance, keep)
-        self.importance, self.centre, self.floor = totals, centres, 0.0
+        self._replace(totals, centres, 0.0)
 
     @torch.inference_mode(False)
     def _moved(
@@ -85,12 +93,20 @@ class Anchor(Synchronized):
             new = corner(grown(importance.get(name), centres[name]), old)
             floors.append(float((new * share * gap.square()).sum()))
             centre.addcmul_(share, gap)
-        self.importance, self.centre, self.floor = totals, centres, math.fsum(floors)
+        self._replace(totals, centres, math.fsum(floors))
+
+    def _replace(
+        self, importance: dict[str, Tensor], centre: dict[str, Tensor], floor: float
+    ) -> None:
+        total = math.fsum(float(values.sum()) for values in importance.values())
+        count = sum(int(values.count_nonzero()) for values in importance.values())
+        mean = total / max(count, 1)
+        self.importance, self.centre, self.floor, self.mean = importance, centre, floor, mean
 
     @synchronized
     def state_dict(self) -> dict[str, Tensor]:
         state = {
-            "version": torch.tensor(_VERSION),
+            "version": torch.tensor(self.version),
             "floor": torch.tensor(self.floor, dtype=torch.float64),
         }
         for part in _PARTS:
@@ -102,7 +118,7 @@ class Anchor(Synchronized):
     @torch.inference_mode(False)
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         """Raises ValueError, with nothing changed, if `state` is damaged or another network's."""
-        check_version(state, _VERSION, "floor")
+        check_version(state, self.version, "floor")
         importance, centre = (entries(state, part) for part in _PARTS)
         for name in importance.keys() | centre.keys():
             weights, values = importance.get(name), centre.get(name)
@@ -111,7 +127,7 @@ class Anchor(Synchronized):
             if not ((weights >= 0) & weights.isfinite() & values.isfinite()).all():
                 raise ValueError(f"state is damaged: {name} has NaN, infinite or negative entries")
         self.held(centre)
-        self.importance, self.centre, self.floor = importance, centre, float(state["floor"])
+        self._replace(importance, centre, float(state["floor"]))
 
     def held(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The parameters that `tensors` are about. To skip one would weaken the pull unseen."""
@@ -139,11 +155,11 @@ def entries(state: Mapping[str, Tensor], part: str) -> dict[str, Tensor]:
 
 
 def check_version(state: Mapping[str, Tensor], version: int, *keys: str) -> None:
-    """Refuse a state dict that has another format, or lacks any of `keys`."""
+    """Refuse a state dict whose format is newer than `version`, or that lacks any of `keys`."""
     if not {"version", *keys} <= state.keys():
         raise ValueError(f"state must come from state_dict(), got the keys {list(state)[:3]}")
-    if int(state["version"]) != version:
+    if not 1 <= int(state["version"]) <= version:
         raise ValueError(
             f"state has format version {int(state['version'])}, "
-            f"but this pycrust reads version {version}"
+            f"but this pycrust reads up to version {version}"
         )

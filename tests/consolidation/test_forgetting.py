@@ -43,9 +43,19 @@ def test_strength_decides_how_much_is_kept():
     assert strong[1] < weak[1]
 
 
+def test_a_learner_from_before_the_calibration_keeps_its_strength():
+    x, y = load_digits(return_X_y=True)
+    former, fixed = (learned("ewc", 1, (1, 1), strength=s)[0] for s in (None, 100))
+    former._state["version"] = torch.tensor(1)
+    for learner in (former, fixed):
+        for rows in (slice(100), slice(100, 200)):
+            learner.learn((x[rows] / 16, y[rows]))
+    torch.testing.assert_close(former.model.state_dict(), fixed.model.state_dict(), rtol=0, atol=0)
+
+
 @pytest.mark.slow
 def test_the_table_in_the_docs():
-    rows = [("naive", None), ("ewc", 0.5), ("ewc", None), ("si", 0.1), ("si", None)]
+    rows = [("naive", None), ("ewc", 0.5), ("ewc", 100), ("ewc", None), ("si", 0.1), ("si", None)]
     means = {}
     for method, strength in [*rows, ("a-gem", None), ("gem", None)]:
         runs = np.array([learned(method, 3, (10, 5), seed, strength)[1] for seed in range(3)])

@@ -69,6 +69,56 @@ def test_ewc_follows_its_formula_while_the_head_grows(mode, growth):
     )
 
 
+@pytest.mark.parametrize("mode", ["online", "replace", "per-task"])
+def test_the_default_strength_follows_the_fisher(mode):
+    model, x, y = build("mlp")
+    model.register_parameter("unused", nn.Parameter(torch.ones(1000).double()))
+    ewc = EWC(model, mode=mode)
+    assert ewc.penalty() == 0
+    for tasks in (1, 2):
+        ewc.consolidate((x, y))
+        fisher = torch.cat([f.flatten() for f in by_definition(model[:], x, y).values()])
+        mean = fisher[fisher > 0].mean().item() * (1 if mode == "replace" else tasks)
+        assert ewc.strength == pytest.approx(0.1 / mean)
+
+
+@pytest.mark.parametrize("scale", [1, 1e-6, 1e6])
+def test_the_default_penalty_ignores_the_fishers_scale_and_limits_its_peaks(scale):
+    """One input is 100 times the other 499, so its weights would have a stiffness of 48."""
+    model, x = nn.Linear(500, 2, bias=False), torch.tensor([[100.0] + [1] * 499])
+    nn.init.zeros_(model.weight)
+    ewc = EWC(model)
+    ewc.consolidate((x * scale, [0]))
+    model.weight.data += 1
+    ewc.penalty().backward()
+    faint = 0.1 * 500 / (100**2 + 499)
+    torch.testing.assert_close(model.weight.grad, torch.tensor([[10] + [faint] * 499] * 2))
+    ewc.strength = ewc.strength  # a fixed strength is the plain formula
+    assert ewc.penalty().item() == pytest.approx(0.1 * 1000 / 2, rel=1e-4)
+
+
+def test_a_fisher_too_faint_to_invert_gives_a_finite_penalty():
+    model = nn.Linear(2, 2, bias=False)
+    ewc = EWC(model)
+    ewc.consolidate((torch.full((1, 2), 1e-20), [0]))
+    nudge(model)
+    assert 0 < ewc.penalty() < 1
+
+
+@pytest.mark.parametrize("saved", [None, 0, 7])
+@pytest.mark.parametrize("given", [None, 3])
+def test_a_state_brings_its_strength_unless_one_is_given(saved, given):
+    model, x, y = build("mlp")
+    first, second = EWC(model, saved), EWC(model, given)
+    first.consolidate((x, y))
+    second.load_state_dict(load(save(first.state_dict())))
+    first.strength = saved if given is None else given
+    for ewc in (first, second):
+        ewc.consolidate((x, y))
+    nudge(model)
+    assert (second.strength, second.penalty()) == (first.strength, first.penalty())
+
+
 def test_old_rows_stay_penalised_and_new_ones_are_free():
     model, x, y = build("mlp")
     ewc = EWC(model)
@@ -120,6 +170,7 @@ def test_ewc_state_survives_a_file_and_refuses_damage():
     name = "importance.head.bias"
     for damaged, message in [
         (state | {"version": torch.tensor(9)}, "version 9"),
+        (state | {"strength": torch.tensor(-1.0)}, "strength must be finite"),
         (model.state_dict(), "must come from state_dict"),
         ({key: value for key, value in state.items() if key != name}, "head.bias do not match"),
         (state | {name: state[name] * torch.nan}, "head.bias has NaN"),

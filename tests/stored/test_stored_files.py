@@ -14,6 +14,7 @@ from safetensors.torch import load_file, save_file
 import pycrust
 
 RELEASES = sorted(Path(__file__).parent.glob("[0-9]*"))
+FORMER = {"0.1.0": 0.5}  # EWC's default strength, where it was a number
 Y = np.arange(2000) % 2
 X = (np.arange(6000).reshape(2000, 3) * 37 % 101 / 400 + Y[:, None] / 2).astype(np.float32)
 
@@ -71,7 +72,7 @@ class TestRelease:
 
     def test_ewc(self, folder):
         model = network()
-        stored, fresh = pycrust.EWC(model), pycrust.EWC(model)
+        stored, fresh = pycrust.EWC(model), pycrust.EWC(model, FORMER.get(folder.name))
         stored.load_state_dict(load_file(folder / "ewc.safetensors"))
         fresh.consolidate((X[:80], Y[:80]))
         model[2].bias.data += 1
@@ -83,6 +84,16 @@ class TestRelease:
         loop = pycrust.active.Learner.load(copy, network(), X[:80])
         assert (loop.labelled.tolist(), loop.labels.tolist()) == ([*range(20)], Y[:20].tolist())
         assert (len(loop.pending), len(loop.history)) == (5, 1)
+
+
+@pytest.mark.parametrize(("name", "strength"), [("calibrated", None), ("fixed", 7)])
+def test_ewc_version_2(name, strength):
+    model = network()
+    stored, fresh = pycrust.EWC(model), pycrust.EWC(model, strength)
+    stored.load_state_dict(load_file(Path(__file__).parent / "ewc_2" / f"{name}.safetensors"))
+    fresh.consolidate((X[:80], Y[:80]))
+    model[2].bias.data += 1
+    assert stored.penalty().item() == pytest.approx(fresh.penalty().item(), rel=1e-4)
 
 
 if __name__ == "__main__":

@@ -9,13 +9,15 @@ from pycrust.continual.lesson import Kept, Lesson
 from pycrust.replay.quotas import at_random, quotas
 from pycrust.selection.arrays import Ints
 
-# The papers' 0.5 and 0.1 hardly change what is forgotten.
-_EWC_STRENGTH = 100.0
-_SI_STRENGTH = 10.0
+_FORMER_EWC_STRENGTH = 100.0  # the default of learners whose EWC state has version 1
+_SI_STRENGTH = 10.0  # the paper's 0.1 hardly changes what is forgotten
 
 
 def ewc(lesson: Lesson) -> Kept:
-    penalty = EWC(lesson.classifier.model, _strength(lesson, _EWC_STRENGTH))
+    strength = lesson.settings.strength
+    if strength is None and lesson.state.get("version") == 1:
+        strength = _FORMER_EWC_STRENGTH
+    penalty = EWC(lesson.classifier.model, strength)
     _fit(lesson, penalty)
     penalty.consolidate(_pairs(lesson, lesson.new), head=_head(lesson))
     lesson.state.update(penalty.state_dict())
@@ -23,7 +25,8 @@ def ewc(lesson: Lesson) -> Kept:
 
 
 def synaptic_intelligence(lesson: Lesson) -> Kept:
-    penalty = SynapticIntelligence(lesson.classifier.model, _strength(lesson, _SI_STRENGTH))
+    strength = _SI_STRENGTH if lesson.settings.strength is None else lesson.settings.strength
+    penalty = SynapticIntelligence(lesson.classifier.model, strength)
     _fit(lesson, penalty)
     penalty.consolidate()
     lesson.state.update(penalty.state_dict())
@@ -36,10 +39,6 @@ def gem(lesson: Lesson) -> Kept:
 
 def a_gem(lesson: Lesson) -> Kept:
     return _project(lesson, AGEM)
-
-
-def _strength(lesson: Lesson, default: float) -> float:
-    return default if lesson.settings.strength is None else lesson.settings.strength
 
 
 def _fit(lesson: Lesson, penalty: EWC | SynapticIntelligence) -> None:
