@@ -13,12 +13,20 @@ import numpy as np
 import realdata
 
 from pycrust.cli.active import command
+from pycrust.experiments.networks import MOBILENET
 
 EPS = {"fashion": "0.1", "mnist": "0.3", "cifar10": "8/255"}
 SHORT = "--recipe roal --epochs 5"
+ENTROPY = "--strategy entropy"
+PRETRAINED = f"--model {MOBILENET} --image-size 64 --rounds 2 --queries 1000"
 TABLES = {
-    "robust": [("fashion", "--seed 2 --seeds 2"), ("mnist", ""), ("cifar10", "")],
+    "robust": [
+        ("fashion", f"{ENTROPY} --seed 2 --seeds 2"),
+        *((name, ENTROPY) for name in ("mnist", "cifar10")),
+    ],
     "roal": [(name, "--recipe roal") for name in ("mnist", "cifar10")],
+    "pretrained": [("cifar10", f"{PRETRAINED} --recipe roal,robust")],
+    "paper": [(name, "--recipe roal --eps 8/255") for name in ("mnist", "fashion", "cifar10")],
     "baselines": [
         ("fashion", f"{SHORT} --seeds 3 --strategy entropy,dre,mcp,random"),
         ("fashion", f"{SHORT} --seeds 3 --strength 0"),
@@ -45,10 +53,11 @@ def main():
         np.savez(fashion, **realdata.fashion_mnist())
         for table in options.tables or TABLES:
             for name, more in TABLES[table]:
-                print(f"\n{name}: --eps {EPS[name]} {more}", flush=True)
+                line = more if "--eps" in more else f"--eps {EPS[name]} {more}"
+                print(f"\n{name}: {line}", flush=True)
                 source = fashion if name == "fashion" else options.data / f"{name}.npz"
-                words = [source, "--eps", EPS[name], "-o", options.output / name, *shared]
-                command.main([*map(str, words), *more.split()], standalone_mode=False)
+                words = [source, "-o", options.output / name, *shared]
+                command.main([*map(str, words), *line.split()], standalone_mode=False)
 
 
 if __name__ == "__main__":

@@ -47,6 +47,6 @@ def test_entropy(race, case):
         logs = model(x).log_softmax(1)
         return (-(logs.exp() * logs).sum(1)).topk(k).indices
 
-    times = race({"pycrust": lambda: query(model, x, k), "bare": bare}, rounds=9)
+    times = race({"pycrust": lambda: query(model, x, k, "entropy"), "bare": bare}, rounds=9)
     ours, theirs = (set(picks.tolist()) for _, picks in times.values())
     assert len(ours & theirs) >= 0.99 * k

@@ -1,11 +1,14 @@
 """Strategies that spread their picks over the last layer's features, on the native engine."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from pycrust import Gradients, select
-from pycrust.active.survey import Survey, entropy, softmax
+from pycrust.active.survey import Survey, entropy, gap, softmax
+from pycrust.active.uncertainty import highest
 from pycrust.selection import spread
 from pycrust.selection.arrays import Doubles, Floats, Ints
 from pycrust.selection.lists import Lists
@@ -14,6 +17,8 @@ from pycrust.selection.space import as_space
 from pycrust.selection.trust.ranks import places
 
 _LLOYD_STEPS = 10
+_LEAST_CHOICE = 2  # candidates for each pick, so that near copies are never all asked for
+_IN_DOUBT = 3  # over 1 + the labels a class: a share of the pool. See docs/active-results.md
 
 
 def k_center(survey: Survey, k: int) -> Ints:
@@ -35,12 +40,22 @@ def badge(survey: Survey, k: int) -> Ints:
 def medoids(survey: Survey, k: int) -> Ints:
     """k-medoids in which a sample weighs its entropy, and labelled ones cover their neighbours."""
     features, logits = survey.features(with_taken=True)
-    weights = entropy(softmax(logits)).numpy()
-    weights += 1e-6 * weights.max() or 1  # so that a model without doubt still covers the pool
-    taken = np.arange(len(survey.free), len(features))
-    seed = survey.run.seed
-    picks = select(features, k, solver="approximate", sample_weight=weights, keep=taken, seed=seed)
-    return picks.indices
+    return _cover(survey, features, _floored(entropy(softmax(logits))), k)
+
+
+def margin_medoids(survey: Survey, k: int) -> Ints:
+    """k-medoids of the closest calls, among fewer of them as the labels grow.
+
+    With m labels a class, a model's boundaries may be off by about 1/m of the pool, so that is the
+    share in which its margins cannot tell which label is worth more. The picks cover that share:
+    all of the pool at first, and in the end little more than the k smallest margins.
+    """
+    features, logits = survey.features(with_taken=True, any_model=True)
+    closeness, n = 1 - gap(softmax(logits)), len(survey.free)
+    share = _IN_DOUBT / (1 + len(survey.taken) / logits.shape[1])
+    counted = np.arange(len(features)) >= n
+    counted[highest(closeness[:n], min(n, _LEAST_CHOICE * k + math.ceil(share * n)))] = True
+    return _cover(survey, features, _floored(closeness) * counted, k)
 
 
 def cluster(survey: Survey, k: int) -> Ints:
@@ -75,6 +90,20 @@ def kmeans(features: Tensor, k: int, run: Run) -> tuple[Ints, Floats]:
         sizes = members.bincount(minlength=k)[:, None]
         centres.copy_(torch.where(sizes > 0, sums / sizes, centres))
     return homes, distances[:, 0]
+
+
+def _floored(doubt: Tensor) -> Doubles:
+    """Positive weights, so that a model without doubt still covers the pool."""
+    weights: Doubles = doubt.numpy()
+    return weights + (1e-6 * float(weights.max()) or 1)
+
+
+def _cover(survey: Survey, features: Tensor, weights: Doubles, k: int) -> Ints:
+    """Weighted k-medoids of the free rows, beside the taken ones that follow them."""
+    taken = np.arange(len(survey.free), len(features))
+    seed = survey.run.seed
+    picks = select(features, k, solver="approximate", sample_weight=weights, keep=taken, seed=seed)
+    return picks.indices
 
 
 def _one_each(homes: Ints, priority: Doubles, k: int) -> Ints:

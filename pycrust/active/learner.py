@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from pycrust._common.labels import class_numbers
 from pycrust.active.pool import Pool
-from pycrust.active.querying import STRATEGIES, query
+from pycrust.active.querying import query
 from pycrust.active.recipes import Recipe, as_recipe
 from pycrust.active.rounds import Record, Round, Threat
 from pycrust.attacks.crafting import EPS, EPS_L2, UNIT
@@ -47,7 +47,7 @@ class Learner(ModelOwner):
         model: trained in place, on its own device. It has an output for every class.
         pool: as in `query`. Labels come only through `tell`.
         recipe: "robust", "roal" or a `Recipe`.
-        strategy: one of `STRATEGIES`.
+        strategy: one of `STRATEGIES`; by default the recipe's.
         eps, eps_l2, bounds: the attacks' budgets and the inputs' range, as in `pycrust.attacks`.
         seed: fixes all that is random.
         head: the last layer or its name, where it cannot be found by watching the model run.
@@ -65,7 +65,7 @@ class Learner(ModelOwner):
         model: nn.Module,
         pool: Any,
         recipe: str | Recipe = "robust",
-        strategy: str = "entropy",
+        strategy: str | None = None,
         eps: float = EPS,
         seed: int = 0,
         *,
@@ -75,8 +75,9 @@ class Learner(ModelOwner):
         path: str | os.PathLike[str] | None = None,
         **changes: Any,
     ) -> None:
+        if strategy is not None:
+            changes["strategy"] = strategy
         self.model, self.recipe = model, as_recipe(recipe, changes)
-        self.strategy = checks.one_of(strategy, "strategy", STRATEGIES)
         self.seed = checks.integer(seed, "seed", 0)
         self._network, self._pool = unwrap(model), Pool.of(pool)
         named = Classifier(model, head)
@@ -97,6 +98,11 @@ class Learner(ModelOwner):
         if self.path is not None:
             self._revisions.expect(self.path)  # to be still absent
         self._commit()
+
+    @property
+    def strategy(self) -> str:
+        """What `ask` goes by once the model is trained."""
+        return self.recipe.strategy
 
     @property
     def labelled(self) -> Ints:
@@ -196,7 +202,6 @@ class Learner(ModelOwner):
         }
         facts = {
             "options": {
-                "strategy": self.strategy,
                 "eps": self._threat.eps,
                 "eps_l2": self._threat.eps_l2,
                 "seed": self.seed,

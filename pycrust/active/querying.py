@@ -35,16 +35,18 @@ _STRATEGIES: dict[str, Callable[[Survey, int], Ints]] = {
         geometry.k_center,
         geometry.badge,
         geometry.medoids,
+        geometry.margin_medoids,
     )
 }
 STRATEGIES = tuple(_STRATEGIES)
+DEFAULT = "margin_medoids"
 
 
 def query(
     model: nn.Module,
     pool: Any,
     k: int,
-    strategy: str = "entropy",
+    strategy: str = DEFAULT,
     labelled: Any = None,
     *,
     seed: int = 0,
@@ -61,8 +63,9 @@ def query(
         model: a classifier of one tensor, on any device.
         pool: an array or a tensor of inputs, or a Dataset or DataLoader. Its labels are ignored.
         strategy: one of `STRATEGIES`.
-        labelled: indices into `pool`, or a mask, that are not returned. "k_center" and "medoids"
-            also keep away from them.
+        labelled: indices into `pool`, or a mask, that are not returned. "k_center", "medoids"
+            and "margin_medoids" also keep away from them, and the last trusts the model's
+            margins more as they grow in number.
         seed: for the strategies that draw, and for the data set's augmentations.
         batch_size: for one pass of the model.
         head: the last layer or its name, where it cannot be found by watching the model run.

@@ -1,8 +1,9 @@
-"""How a learner trains after each batch of labels."""
+"""How a learner asks for labels, and trains after each batch of them."""
 
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+from pycrust.active.querying import DEFAULT, STRATEGIES
 from pycrust.attacks.evaluation import ROAL_ATTACKS, attack_names
 from pycrust.models.arguments import amount
 from pycrust.selection import checks
@@ -35,6 +36,7 @@ class Recipe:
         strength: EWC's λ.
         calibrated: whether λ is divided by the mean Fisher information, to mean the same on any
             model.
+        strategy: how the samples to label are chosen: one of `STRATEGIES`.
     """
 
     epochs: int = 10
@@ -52,6 +54,7 @@ class Recipe:
     gamma: float = 0.0
     strength: float = 0.5
     calibrated: bool = False
+    strategy: str = "entropy"
 
     def __post_init__(self) -> None:
         checked: dict[str, Any] = {"attacks": attack_names(self.attacks)}
@@ -63,6 +66,7 @@ class Recipe:
         for name in ("cosine", "replay", "calibrated"):
             checked[name] = checks.flag(getattr(self, name), name)
         checks.one_of(self.attacked, "attacked", ATTACKED)
+        checks.one_of(self.strategy, "strategy", STRATEGIES)
         checks.one_of(self.order, "order", ORDERS)
         if not checked["attacks"]:
             raise ValueError('attacks must name at least one; for no copies, give attacked="none"')
@@ -86,6 +90,7 @@ RECIPES = {
         gamma=3.0,
         strength=1e-3,
         calibrated=True,
+        strategy=DEFAULT,
     ),
     "roal": Recipe(),
 }

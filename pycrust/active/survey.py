@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +26,11 @@ _DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropo
 def entropy(probabilities: Tensor) -> Tensor:
     floor = torch.finfo(probabilities.dtype).tiny  # torch's own `entr` is not vectorised
     return probabilities.clamp(min=floor).log_().mul_(probabilities).sum(-1).neg_()
+
+
+def gap(probabilities: Tensor) -> Tensor:
+    """The margin between the two likeliest classes."""
+    return -probabilities.topk(2).values.diff()[:, 0]
 
 
 def softmax(logits: Tensor) -> Tensor:
@@ -58,15 +64,33 @@ class Survey:
         with _dropping(self.reader.model):
             return self._over(self.free, both)
 
-    def features(self, *, with_taken: bool = False) -> list[Tensor]:
-        """The last layer's inputs and logits, where the engine can reach them; free rows first."""
+    def features(self, *, with_taken: bool = False, any_model: bool = False) -> list[Tensor]:
+        """The last layer's inputs and logits, where the engine can reach them; free rows first.
+
+        With `any_model`, probabilities stand in for the inputs where there is no one last layer,
+        as in an ensemble.
+        """
         rows = np.concatenate([self.free, self.taken]) if with_taken else self.free
         device = self.reader.device if _core.with_cuda else "cpu"
+        headless = any_model and not self._has_head()
 
         def read(x: Tensor) -> tuple[Tensor, ...]:
-            return tuple(part.to(device, torch.float32) for part in self.reader.read(x))
+            if headless:
+                logits = self.reader.logits(x)
+                parts = logits.softmax(1), logits
+            else:
+                parts = self.reader.read(x)
+            return tuple(part.to(device, torch.float32) for part in parts)
 
         return self._over(rows, read)
+
+    def _has_head(self) -> bool:
+        """Asked of a copy of the reader, which would remember the search. Other faults recur."""
+        try:
+            copy(self.reader).read(self.pool.read(self.free[:8]))
+        except ValueError:
+            return False
+        return True
 
     def _over(self, rows: Ints, read: Callable[[Tensor], tuple[Tensor, ...]]) -> list[Tensor]:
         columns: list[Tensor] = []

@@ -31,7 +31,7 @@ def entropy(survey: Survey, k: int) -> Ints:
 
 def margin(survey: Survey, k: int) -> Ints:
     """The smallest gap between the two likeliest classes."""
-    return highest(survey.scores(lambda p: (p.topk(2).values.diff()[:, 0],))[0], k)
+    return highest(survey.scores(lambda p: (-readings.gap(p),))[0], k)
 
 
 def mc_dropout(survey: Survey, k: int) -> Ints:

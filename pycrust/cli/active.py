@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 import numpy as np
+from click.core import ParameterSource
 
 from pycrust.cli.inputs import choice
 from pycrust.cli.sources import CROP, SOURCE
@@ -42,7 +43,7 @@ def amount(text: str) -> float:
 )
 @click.argument("source", metavar="DATA", type=SOURCE)
 @click.option("--recipe", cls=Several, type=choice("robust", "roal"), default=["robust"])
-@click.option("--strategy", cls=Several, default=["entropy"], help="See above, or 'all'.")
+@click.option("--strategy", cls=Several, help=f"See above, or 'all'.  {_OWN}")
 @click.option("--strength", cls=Several, type=amount, help=f"EWC's λ.  {_OWN}")
 @click.option("--initial", cls=Several, type=_COUNT, default=[400], help="Labels to start with.")
 @click.option("--rounds", type=_COUNT, default=10, help="Rounds of queries.")
@@ -57,6 +58,8 @@ def amount(text: str) -> float:
 @click.option("--gamma", type=amount, help=f"The weight of the loss on the pool.  {_OWN}")
 @click.option("--epochs", type=_COUNT, help=f"In a round.  {_OWN}")
 @click.option("--width", type=click.IntRange(1, 1024), default=8, help="RoAL's network has 32.")
+@click.option("--model", metavar="NAME", help="Start from this timm model, or a folder with one.")
+@click.option("--image-size", type=click.IntRange(8, 2048), help="Its input.  [default: its own]")
 @click.option("--size", type=click.IntRange(4, 1024), default=32, help="Shrink images to this.")
 @CROP
 @click.option("--limit", type=_COUNT, default=10_000, help="The most samples in the pool.")
@@ -76,16 +79,17 @@ def command(
 
     \b
     Strategies: random, entropy, margin, mc_dropout, bald, mcp, dre, expected_error,
-    cluster, representative, k_center, badge, medoids
+    cluster, representative, k_center, badge, medoids, margin_medoids
     """
+    _check_network(options["model"], options["image_size"])
     sweep = Sweep(**{name: options.pop(name) for name in Sweep.__dataclass_fields__})
     from pycrust.active import STRATEGIES
     from pycrust.experiments.active import SCORES, ActiveTrial
     from pycrust.experiments.datasets import read_data
 
+    named = [one_of(name, "--strategy", [*STRATEGIES, "all"]) for name in options["strategy"]]
+    options["strategy"] = STRATEGIES if "all" in named else named
     axes = {name: options.pop(name) or [None] for name in _AXES}
-    named = [one_of(name, "--strategy", [*STRATEGIES, "all"]) for name in axes["strategy"]]
-    axes["strategy"] = STRATEGIES if "all" in named else named
     data = _cut(read_data(source, size, crop=crop, reading=sweep.reading), limit, test_limit)
     data = data.resized(size, enlarge=False)
     wanted = max(axes["initial"]) + options["rounds"] * options["queries"]
@@ -100,6 +104,14 @@ def command(
         _print_matrices(runs)
     if sweep.output:
         _plot(runs, sweep.output, options["matrix"])
+
+
+def _check_network(model: str | None, image_size: int | None) -> None:
+    if model is None and image_size is not None:
+        raise ValueError("--image-size is the input of a --model; to shrink the images, use --size")
+    width = click.get_current_context().get_parameter_source("width")
+    if model is not None and width is not ParameterSource.DEFAULT:
+        raise ValueError("--width sizes the network that --model replaces: give one of them")
 
 
 def _cut(data: Data, limit: int, test_limit: int) -> Data:

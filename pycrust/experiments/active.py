@@ -8,21 +8,49 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from pycrust import attacks
 from pycrust.active import Learner
 from pycrust.data.samples import Array
 from pycrust.experiments.datasets import Data
+from pycrust.experiments.networks import timm_classifier
 from pycrust.experiments.sweep import Job, Report, overall
 from pycrust.training.loop import seeded
 
 SCORES = ("clean", *attacks.ROAL_ATTACKS, "worst_case")
-_RECIPE_FIELDS = ("strength", "gamma", "attacked", "order", "epochs")
+_RECIPE_FIELDS = ("strategy", "strength", "gamma", "attacked", "order", "epochs")
 
 
 class _Centred(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return 2 * x - 1
+
+
+class _Resized(nn.Module):
+    """From values in [0, 1] to pixels from 0 to 255, at the size that a model takes."""
+
+    def __init__(self, size: tuple[int, ...]) -> None:
+        super().__init__()
+        self.size = size
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.interpolate(255 * x, self.size, mode="bilinear")
+
+
+def pretrained_network(name: str, classes: int, side: int | None = None) -> nn.Module:
+    """A timm model with a new head, for images (c, h, w) with values in [0, 1].
+
+    It resizes them to `side`, by default the size that it was trained on. That happens inside the
+    network, so that an attack's budget is for the images' own pixels.
+    """
+    network = timm_classifier(name, classes)
+    config: Any = network.get_submodule("1").pretrained_cfg
+    trained = tuple(config["input_size"][1:])
+    size = trained if side is None else (side, side)
+    if config.get("fixed_input_size") and size != trained:
+        raise ValueError(f"--model {name} takes only --image-size {trained[0]}, got {side}")
+    return nn.Sequential(_Resized(size), network)
 
 
 def roal_network(shape: tuple[int, ...], classes: int, width: int = 32) -> nn.Module:
@@ -90,14 +118,21 @@ class ActiveTrial:
     def _bounds(self) -> tuple[float, float]:
         return (0, 1) if self.data.x_train.ndim == 4 else (-torch.inf, torch.inf)
 
+    def _network(self, job: Job) -> nn.Module:
+        shape, classes = self.data.x_train.shape[1:], len(self.data.classes)
+        if job["model"] is None:
+            return (roal_network if len(shape) == 3 else _row_network)(shape, classes, job["width"])
+        if len(shape) != 3:
+            raise ValueError(f"--model {job['model']} takes images, but the data has rows")
+        return pretrained_network(job["model"], classes, job["image_size"])
+
     def _learner(self, job: Job, unfinished: Path) -> Learner:
         pool = _floating(self.data.x_train)
-        network = roal_network if pool.ndim == 4 else _row_network
         with seeded(nn.Identity(), job["seed"]):
-            model = network(pool.shape[1:], len(self.data.classes), job["width"]).to(self.device)
+            model = self._network(job).to(self.device)
         if unfinished.exists():
             return Learner.load(unfinished, model, pool)
-        names = ("recipe", "strategy", "eps", "eps_l2", "seed", *_RECIPE_FIELDS)
+        names = ("recipe", "eps", "eps_l2", "seed", *_RECIPE_FIELDS)
         options = {name: job[name] for name in names if job[name] is not None}
         return Learner(model, pool, bounds=self._bounds, **options)
 

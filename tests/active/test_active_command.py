@@ -2,13 +2,17 @@ import json
 
 import numpy as np
 import pytest
+import torch
 from click.testing import CliRunner
+from data.tiny_model import save_tiny_model
 
 from pycrust.cli.active import command
-from pycrust.experiments.active import ActiveTrial
+from pycrust.experiments import networks
+from pycrust.experiments.active import ActiveTrial, pretrained_network
 from pycrust.experiments.datasets import read_data
+from pycrust.models.reader import Reader
 
-SMALL = "--initial 20 --rounds 2 --queries 10 --steps 2 --confirm 3 --width 2 -j 1 --device cpu"
+SMALL = "--initial 20 --rounds 2 --queries 10 --steps 2 --confirm 3 -j 1 --device cpu"
 
 
 @pytest.fixture
@@ -22,7 +26,8 @@ def source(tmp_path):
 
 
 def run(source, options):
-    return CliRunner().invoke(command, [str(source), *f"{SMALL} {options}".split()])
+    width = "" if "--model" in options else "--width 2"
+    return CliRunner().invoke(command, [str(source), *f"{SMALL} {width} {options}".split()])
 
 
 def test_a_sweep_prints_saves_and_resumes(source, tmp_path, monkeypatch):
@@ -46,9 +51,12 @@ def test_a_sweep_prints_saves_and_resumes(source, tmp_path, monkeypatch):
     assert run(source, options).stdout == result.stdout
 
 
-def test_a_run_resumes_from_its_last_round(source, tmp_path):
-    run(source, f"--recipe roal --matrix -o {tmp_path / 'out'}")
+@pytest.mark.parametrize("pretrained", [False, True])
+def test_a_run_resumes_from_its_last_round(source, tmp_path, pretrained):
+    model = f"--model {save_tiny_model(tmp_path / 'tiny')} --image-size 16" if pretrained else ""
+    run(source, f"--recipe roal --matrix {model} -o {tmp_path / 'out'}")
     (whole,) = json.loads((tmp_path / "out/results.json").read_text())["runs"]
+    assert (whole["strategy"], whole["image_size"]) == ("entropy", 16 if pretrained else None)
     trial, shares = ActiveTrial(read_data(source, 32)), []
 
     def interrupt(share):
@@ -63,12 +71,35 @@ def test_a_run_resumes_from_its_last_round(source, tmp_path):
     assert resumed["history"][-1]["loss"] == whole["history"][-1]["loss"]
 
 
+@pytest.mark.parametrize(("channels", "side"), [(1, None), (3, 20)])
+def test_a_pretrained_network_sees_images_as_timm_prepares_them(tmp_path, channels, side):
+    timm = pytest.importorskip("timm")
+    from torchvision.transforms.v2 import functional
+
+    folder, x = save_tiny_model(tmp_path / "tiny"), torch.rand(4, channels, 8, 8)
+    original = timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0).eval()
+    config = original.pretrained_cfg
+    images = functional.resize(x.expand(-1, 3, -1, -1), [side or 32] * 2)
+    expected = original(functional.normalize(images, config["mean"], config["std"]))
+    features, logits = Reader(pretrained_network(folder, 3, side).eval(), x, None).read(x)
+    torch.testing.assert_close(features, expected, rtol=1e-4, atol=1e-5)
+    assert logits.shape == (4, 3)
+
+
+def test_a_transformer_refuses_rows_and_another_size(source, tmp_path, monkeypatch):
+    monkeypatch.setattr(networks, "load_timm", pytest.importorskip("timm").create_model)
+    np.savez(tmp_path / "rows.npz", x=np.arange(160.0).reshape(80, 2), y=np.arange(80) % 2)
+    assert "takes images" in str(run(tmp_path / "rows.npz", "--model test_vit").exception)
+    result = run(source, "--model test_vit --image-size 16")
+    assert "takes only --image-size 160" in str(result.exception)
+
+
 @pytest.mark.slow
 def test_rows_of_any_range_under_the_default_recipe(tmp_path):
     y = np.arange(80) % 2
     np.savez(tmp_path / "rows.npz", x=np.c_[9.0 * y - 5, np.arange(80) / 80], y=y)
     result = run(tmp_path / "rows.npz", "--rounds 1 --eps 0.5")
-    assert result.stdout.splitlines()[1].split()[:2] == ["robust", "entropy"]
+    assert result.stdout.splitlines()[1].split()[:2] == ["robust", "margin_medoids"]
     assert result.stdout.split()[-2:] == ["1.000", "1.000"]
 
 
@@ -77,6 +108,8 @@ def test_rows_of_any_range_under_the_default_recipe(tmp_path):
     [
         ("--rounds 9", "ask for 110 labels, but the pool has 60"),
         ("--strategy best", "--strategy must be one of"),
+        ("--image-size 64", "--image-size is the input of a --model"),
+        ("--model resnet18 --width 4", "give one of them"),
         ("--eps 1/0", "not a number from 0 up"),
         ("--strength nan", "not a number from 0 up"),
     ],

@@ -7,7 +7,7 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 from pycrust import attacks
-from pycrust.active import Learner, rounds
+from pycrust.active import Learner, query, rounds
 from pycrust.consolidation import fisher_diagonal
 
 QUICK = {"epochs": 2, "least_steps": 0, "attack_steps": 2}
@@ -74,6 +74,17 @@ def test_nothing_is_asked_twice_until_the_pool_is_empty():
         learner.ask(1)
     learner.tell(unanswered, Y[unanswered])
     assert (learner.train().labels, len(learner.pending)) == (40, 0)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "given", "used"),
+    [("robust", None, "margin_medoids"), ("roal", None, "entropy"), ("robust", "mcp", "mcp")],
+)
+def test_the_strategy_is_the_recipes_unless_named_and_is_saved(tmp_path, recipe, given, used):
+    learner = taught(1, recipe, strategy=given, path=tmp_path / "loop")
+    expected = query(learner.model, X, 10, used, learner.labelled)
+    resumed = Learner.load(tmp_path / "loop", network(), X)
+    assert resumed.strategy == used and list(resumed.ask(10)) == list(expected)
 
 
 def test_the_pools_own_labels_are_never_used():
@@ -212,6 +223,7 @@ def test_a_strong_penalty_holds_the_weights_and_gamma_moves_them():
     ("change", "message"),
     [
         ({"recipe": "best"}, "recipe must be one of"),
+        ({"strategy": "best"}, "strategy must be one of"),
         ({"epoch": 3}, "epoch is no option"),
         ({"strength": -1}, "strength must be finite"),
         ({"attacks": []}, "at least one"),

@@ -53,13 +53,13 @@ def test_exactly_k_new_indices(strategy, classes, distinct, labelled, share):
 def test_entropy_and_margin():
     model, x = network(), inputs()
     p = probabilities(model, x)
-    assert list(query(model, x, 20)) == list(np.argsort(-entropy(p, axis=1))[:20])
+    assert list(query(model, x, 20, "entropy")) == list(np.argsort(-entropy(p, axis=1))[:20])
     assert list(query(model, x, 20, "margin")) == list(np.diff(np.sort(p))[:, -1].argsort()[:20])
 
 
 def test_confident_samples_are_still_ranked():
     x = torch.tensor([[0.0, 300], [0, 120], [0, 200]])
-    assert list(query(nn.Identity(), x, 3)) == [1, 2, 0]
+    assert list(query(nn.Identity(), x, 3, "entropy")) == [1, 2, 0]
 
 
 def test_mcp_takes_boundaries_in_turns():
@@ -135,6 +135,47 @@ def test_medoids_weighs_samples_by_entropy():
     assert list(query(model, x, 10, "medoids", [0, 9])) == list(expected)
 
 
+def covering_closest_calls(rows, p, k, labelled):
+    """The default strategy, with the textbook greedy."""
+    margins, free = np.diff(np.sort(p))[:, -1], np.delete(np.arange(len(p)), labelled)
+    count = 2 * k + int(np.ceil(3 * len(free) / (1 + len(labelled) / p.shape[1])))
+    doubted = free[margins[free].argsort()[:count]]
+    table, chosen = cdist(rows[doubted], rows), list(labelled)
+    for _ in range(k):
+        nearest = table[:, chosen].min(1, initial=np.inf, keepdims=True)
+        costs = (1 - margins[doubted]) @ np.minimum(nearest, table[:, doubted])
+        chosen.append(doubted[costs.argmin()])
+    return chosen[len(labelled) :]
+
+
+@pytest.mark.parametrize("count", [0, 5, 30, 120])
+def test_the_default_covers_the_closest_calls(count):
+    model, x, labelled = network(), inputs(), list(range(count))
+    expected = covering_closest_calls(model[:-1](x), probabilities(model, x), 8, labelled)
+    assert sorted(query(model, x, 8, labelled=labelled)) == sorted(expected)
+
+
+def test_the_default_explores_with_few_labels_and_refines_with_many():
+    homes = np.arange(600) % 6  # only the first cluster lies on the boundary
+    x, model = inputs(600) / 30 + 9 * torch.eye(6)[homes], nn.Linear(6, 2, bias=False)
+    model.weight.data = torch.tensor([[0.0] * 6, [0.0] + [0.2] * 5])
+    assert set(homes[query(model, x, 6)]) == set(range(6))
+    assert set(homes[query(model, x, 6, labelled=range(60))]) == {0}
+
+
+def test_the_default_takes_a_model_without_one_last_layer():
+    class Ensemble(nn.ModuleList):
+        def forward(self, x):
+            return sum(member(x).softmax(1) for member in self) / len(self)
+
+    model = Ensemble([network(), nn.Linear(6, 4), nn.Linear(6, 4)]).requires_grad_(False)
+    p = model(x := inputs()).numpy()
+    expected = covering_closest_calls(p, p, 8, range(30))
+    assert sorted(query(model, x, 8, labelled=range(30))) == sorted(expected)
+    with pytest.raises(ValueError, match="name the module"):
+        query(model, x, 8, "badge")
+
+
 def test_clusters_give_their_most_uncertain_and_their_most_central_member():
     homes = np.arange(120) % 6
     x, model = inputs(120) / 30 + 9 * torch.eye(6)[homes], network()[0]
@@ -183,7 +224,8 @@ def test_tokens_and_a_named_head():
     torch.manual_seed(0)
     model = nn.Sequential(nn.EmbeddingBag(20, 8), nn.Linear(8, 3)).requires_grad_(False)
     tokens = torch.randint(20, (30, 5))
-    assert query(model, tokens, 1)[0] == entropy(probabilities(model, tokens), axis=1).argmax()
+    doubt = entropy(probabilities(model, tokens), axis=1)
+    assert query(model, tokens, 1, "entropy")[0] == doubt.argmax()
     assert list(query(model, tokens, 5, "badge", head="1")) == list(
         query(model, tokens, 5, "badge")
     )

@@ -84,6 +84,7 @@ class TestRelease:
         loop = pycrust.active.Learner.load(copy, network(), X[:80])
         assert (loop.labelled.tolist(), loop.labels.tolist()) == ([*range(20)], Y[:20].tolist())
         assert (len(loop.pending), len(loop.history)) == (5, 1)
+        assert loop.strategy == ("entropy" if folder.name == "0.1.0" else "margin_medoids")
 
 
 @pytest.mark.parametrize(("name", "strength"), [("calibrated", None), ("fixed", 7)])
