@@ -18,15 +18,16 @@ from pycrust.experiments.networks import MOBILENET
 EPS = {"fashion": "0.1", "mnist": "0.3", "cifar10": "8/255"}
 SHORT = "--recipe roal --epochs 5"
 ENTROPY = "--strategy entropy"
+PAPER = "--recipe roal --eps 8/255"
 PRETRAINED = f"--model {MOBILENET} --image-size 64 --rounds 2 --queries 1000"
 TABLES = {
     "robust": [
         ("fashion", f"{ENTROPY} --seed 2 --seeds 2"),
         *((name, ENTROPY) for name in ("mnist", "cifar10")),
     ],
-    "roal": [(name, "--recipe roal") for name in ("mnist", "cifar10")],
+    "roal": [("mnist", "--recipe roal")],
     "pretrained": [("cifar10", f"{PRETRAINED} --recipe roal,robust")],
-    "paper": [(name, "--recipe roal --eps 8/255") for name in ("mnist", "fashion", "cifar10")],
+    "paper": [("mnist", PAPER), ("fashion", PAPER), ("cifar10", f"{PAPER} --matrix")],
     "baselines": [
         ("fashion", f"{SHORT} --seeds 3 --strategy entropy,dre,mcp,random"),
         ("fashion", f"{SHORT} --seeds 3 --strength 0"),
