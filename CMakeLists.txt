@@ -34,7 +34,8 @@ if(PYCRUST_PYTHON)
   execute_process(COMMAND ${Python_EXECUTABLE} -c "import pybind11; print(pybind11.__path__[0])"
                   OUTPUT_VARIABLE pybind11_package OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
   find_path(PYBIND11_INCLUDE_DIR pybind11/pybind11.h HINTS ${pybind11_package}/include REQUIRED)
-  Python_add_library(_core MODULE WITH_SOABI csrc/python/module.cpp csrc/text/rows.cpp)
+  Python_add_library(_core MODULE WITH_SOABI csrc/python/module.cpp csrc/python/trust_bindings.cpp
+                     csrc/text/rows.cpp)
   target_include_directories(_core PRIVATE csrc)
   target_include_directories(_core SYSTEM PRIVATE ${PYBIND11_INCLUDE_DIR})
   target_link_libraries(_core PRIVATE pycrust)

@@ -23,7 +23,8 @@ from pycrust.experiments import sweep, tables
 from pycrust.experiments.continual import ContinualTrial
 from pycrust.experiments.continual_presets import PRESETS
 from pycrust.experiments.datasets import Data
-from pycrust.replay.views import views
+from pycrust.replay.spaces import input_space
+from pycrust.selection.run import Run
 
 ROBUST, BELIEF = "pycrust.continual.methods.robust", "pycrust.replay.belief"
 RATES = "pycrust.training.defaults"
@@ -75,7 +76,7 @@ def whole_poses(x, y, random):
     Chips are a degree apart, so one that is held out alone leaves its twin behind. The file has no
     angles: a pose is the dozen chips that are nearest to one of the class's medoids.
     """
-    space, held = views(x)[0].rows, np.zeros(len(y), bool)
+    space, held = input_space(x, Run.of()).features.values, np.zeros(len(y), bool)
     for label in np.unique(y):
         rows = space[y == label]
         poses = (rows @ rows[pycrust.select(rows, POSES).indices].T).argmax(1)

@@ -12,11 +12,8 @@ find_package(Threads REQUIRED)
 add_library(pycrust STATIC
   api/c.cpp
   api/select.cpp
-  common/ballots.cpp
   common/budgets.cpp
-  common/centrality.cpp
   common/invert.cpp
-  common/noise.cpp
   common/pooling.cpp
   common/ranking.cpp
   common/swap.cpp
@@ -28,7 +25,16 @@ add_library(pycrust STATIC
   cpu/nearest.cpp
   cpu/table.cpp
   cpu/team.cpp
-  cpu/within.cpp)
+  cpu/within.cpp
+  trust/columns.cpp
+  trust/copies.cpp
+  trust/dense.cpp
+  trust/embed.cpp
+  trust/evidence.cpp
+  trust/judge.cpp
+  trust/memorisation.cpp
+  trust/noise.cpp
+  trust/outliers.cpp)
 add_library(pycrust::pycrust ALIAS pycrust)
 target_include_directories(pycrust PRIVATE .
   PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)

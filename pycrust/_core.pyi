@@ -14,7 +14,7 @@ type _Lists = tuple[_Ints, _Ints]
 type _Poll = Callable[[int], None] | None
 
 with_cuda: bool
-SLOTS: int
+EMBEDDING_EXTRAS: int
 
 class MemoryShortage(MemoryError): ...
 
@@ -94,14 +94,6 @@ class Engine:
         /,
     ) -> tuple[_Ints, _Floats]: ...
 
-class Ballots:
-    classes: NDArray[np.int32]  # SLOTS × n, the given label first, padded with -1
-    def __init__(
-        self, neighbours: _Ints, distances: _Floats, codes: NDArray[Any], threads: int, /
-    ) -> None: ...
-    def count(self, strengths: _Floats, /) -> _Floats: ...  # (SLOTS + 1) × n
-    def deliberate(self) -> tuple[_Doubles, _Ints, float]: ...
-
 class Gpu:
     def __init__(self, device: int, stream: int, allocate: Callable[[int], Any], /) -> None: ...
 
@@ -125,9 +117,27 @@ def swap_picks(
 ) -> _Ints: ...
 def invert(keys: _Ints, count: int, width: int, /) -> _Lists: ...
 def smallest(lists: _Lists, values: _Doubles, counts: _Ints, threads: int, /) -> _Lists: ...
-def centrality(
-    rows: Matrix, codes: _Ints, rivals: _Ints, class_count: int, threads: int, /
-) -> _Doubles: ...
+def embedding_width(rows: int, cols: int, /) -> int: ...
+def embedding_scratch(rows: int, cols: int, threads: int, /) -> int: ...
+def embed(
+    space: Space, codes: _Ints, threads: int, isa: str, memory: int, poll: _Poll, /
+) -> _Floats: ...
+def find_copies(neighbours: _Ints, distances: _Floats, codes: _Ints, /) -> tuple[_Ints, _Ints]: ...
+def judge(
+    codes: _Ints,
+    neighbours: _Ints,
+    distances: _Floats,
+    embedding: _Floats | None,
+    logits: _Floats | None,
+    held_out: bool,
+    shaped: Space | None,
+    believed: NDArray[np.bool_] | None,
+    threads: int,
+    isa: str,
+    memory: int,
+    poll: _Poll,
+    /,
+) -> tuple[_Doubles, _Ints, _Doubles, _Ints, float, float, float]: ...
 def weigh(
     space: Space, picks: _Ints, owners: _Ints, distances: _Floats, weights: _Doubles | None, /
 ) -> tuple[_Doubles, float]: ...

@@ -37,6 +37,16 @@ std::vector<std::pair<std::string, const Kernels*>> runnable() {
   return sets;
 }
 
+const Kernels& kernels_of(const std::string& isa) {
+  std::string known;
+  for (const auto& [name, kernels] : runnable()) {
+    if (isa.empty() || isa == name) return *kernels;
+    known += (known.empty() ? "" : ", ") + name;
+  }
+  throw std::invalid_argument("the instruction set must be one that this machine runs (" + known +
+                              "), got '" + isa + "'");
+}
+
 namespace {
 
 class CpuEngine final : public Engine {
@@ -151,13 +161,7 @@ std::vector<std::string> instruction_sets() {
 
 std::unique_ptr<Engine> cpu_engine(int threads, const std::string& isa) {
   if (threads < 1) throw std::invalid_argument("threads must be at least 1");
-  std::string known;
-  for (const auto& [name, kernels] : cpu::runnable()) {
-    if (isa.empty() || isa == name) return std::make_unique<cpu::CpuEngine>(threads, *kernels);
-    known += (known.empty() ? "" : ", ") + name;
-  }
-  throw std::invalid_argument("the instruction set must be one that this machine runs (" + known +
-                              "), got '" + isa + "'");
+  return std::make_unique<cpu::CpuEngine>(threads, cpu::kernels_of(isa));
 }
 
 }  // namespace pycrust

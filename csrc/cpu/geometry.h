@@ -10,6 +10,8 @@ namespace pycrust::cpu {
 
 // The kernels of each instruction set that this machine runs, best first.
 std::vector<std::pair<std::string, const Kernels*>> runnable();
+// Those of `isa`, or the best if it is empty.
+const Kernels& kernels_of(const std::string& isa);
 
 class Geometry {
  public:

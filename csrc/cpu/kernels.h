@@ -41,6 +41,16 @@ struct Lowest {
   float next;  // the least of the other values
 };
 
+// c += a b, where a is rows x depth, and b and c are dense with `cols` columns. Each sum runs in
+// the order of the depth, so it does not depend on how the rows are divided.
+struct Product {
+  int64_t rows, depth, cols;
+  const float* a;
+  int64_t a_row_stride, a_col_stride;
+  const float* b;
+  float* c;
+};
+
 struct Packing {
   // Fills places in a panel with up to kQuad embedded points. `scratch` has room for one more than
   // that.
@@ -98,6 +108,7 @@ struct Kernels {
   bool (*extend)(const Matrix&, int64_t first, int64_t last, double* low, double* high);
   // `scratch` has room for the row, rounded up to a multiple of kPanel.
   void (*residual)(const Matrix& logits, int64_t row, int64_t label, double* scratch, float* out);
+  void (*multiply)(const Product&);
 
   // From this depth on, reading a stored bound beats computing it again.
   int64_t store_from_depth;

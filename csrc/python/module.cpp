@@ -1,51 +1,20 @@
-// The Python binding. pycrust.selection validates its users' input; this checks only that what
-// it is handed cannot make the engine read out of bounds.
-#include <pybind11/numpy.h>
-#include <pybind11/pybind11.h>
-#include <pybind11/stl.h>
-
+// The Python module: the engine and the host's steps.
 #include <algorithm>
-#include <optional>
 
-#include "pycrust/engine.h"
 #include "pycrust/host.h"
-#include "pycrust/vote.h"
+#include "python/arrays.h"
 #include "text/rows.h"
 
-namespace py = pybind11;
 using namespace pycrust;
+using namespace pycrust::python;
 using namespace pybind11::literals;
 
 void bind_cuda(py::module_& module);
+void bind_trust(py::module_& module);
 
 namespace {
 
-template <class T>
-using Array = py::array_t<T, py::array::c_style>;
-using Integers = Array<int64_t>;
 using ListArrays = std::pair<Integers, Integers>;  // offsets, items
-
-void require(bool condition, const char* message) {
-  if (!condition) throw std::invalid_argument(message);
-}
-
-void require_below(const Integers& values, int64_t end, const char* message, int64_t least = 0) {
-  // Either difference is negative for a value out of range. Without a branch, the loop vectorises.
-  uint64_t signs = 0;
-  for (const uint64_t v : Span{values.data(), values.size()}) signs |= (v - least) | (end - 1 - v);
-  require(signs >> 63 == 0, message);
-}
-
-template <class T>
-const T* sized(const Array<T>& values, int64_t size) {
-  require(values.size() == size, "an array has the wrong length");
-  return values.data();
-}
-
-template <class T>
-const T* sized(const std::optional<Array<T>>& values, int64_t size) {
-  return values ? sized(*values, size) : nullptr;
-}
 
 Lists lists(const ListArrays& arrays, int64_t n) {
   const auto& [offsets, items] = arrays;
@@ -62,27 +31,8 @@ Blocks blocks(const Space& space, const ListArrays& candidates, const ListArrays
   return {lists(candidates, space.n), lists(samples, space.n)};
 }
 
-template <class T>
-Array<T> adopt(std::vector<T>&& values) {
-  auto* owned = new std::vector<T>(std::move(values));
-  const py::capsule owner(owned, [](void* p) { delete static_cast<std::vector<T>*>(p); });
-  return Array<T>(owned->size(), owned->data(), owner);
-}
-
-ListArrays adopt(Inverted&& lists) {
+ListArrays adopt_lists(Inverted&& lists) {
   return {adopt(std::move(lists.offsets)), adopt(std::move(lists.items))};
-}
-
-// Runs `call` without the GIL, taking it back now and then for Ctrl-C and for `poll`.
-template <class Call>
-auto released(int64_t memory, const py::object& poll, Call call) {
-  const Limits limits{memory, [&](int64_t done) {
-                        const py::gil_scoped_acquire gil;
-                        if (PyErr_CheckSignals()) throw py::error_already_set();
-                        if (!poll.is_none()) poll(done);
-                      }};
-  const py::gil_scoped_release no_gil;
-  return call(limits);
 }
 
 void bind_views(py::module_& m) {
@@ -262,25 +212,15 @@ void bind_host(py::module_& m) {
     const int64_t* data = keys.data();
     require(std::all_of(data, data + keys.size(), [&](int64_t key) { return key < count; }),
             "a key is out of range");
-    return adopt(invert({data, keys.size()}, count, width));
+    return adopt_lists(invert({data, keys.size()}, count, width));
   });
   m.def("smallest", [](const ListArrays& arrays, const Array<double>& values,
                        const Integers& counts, int threads) {
     const Lists all = lists(arrays, INT64_MAX);
     const double* v = sized(values, all.total());
     const int64_t* c = sized(counts, all.count);
-    return adopt(released(
+    return adopt_lists(released(
         0, py::none(), [&](const Limits& limits) { return smallest(all, v, c, threads, limits); }));
-  });
-  m.def("centrality", [](const Matrix& rows, const Integers& codes, const Integers& rivals,
-                         int64_t class_count, int threads) {
-    require_below(codes, class_count, "a class is out of range");
-    require_below(rivals, class_count, "a rival is out of range");
-    const int64_t count = rivals.shape(0), *own = sized(codes, rows.rows);
-    const int64_t* others = sized(rivals, count * rows.rows);
-    return adopt(released(0, py::none(), [&](const Limits& limits) {
-      return centrality(rows, own, others, count, class_count, threads, limits);
-    }));
   });
   m.def("weigh", [](const Space& space, const Integers& picks, const Integers& owners,
                     const Array<float>& distances, const std::optional<Array<double>>& weights) {
@@ -290,57 +230,6 @@ void bind_host(py::module_& m) {
                            sized(distances, space.n), sized(weights, space.n));
     return std::pair(adopt(std::move(found.weights)), found.cost);
   });
-}
-
-Ballots draw_up(const Integers& neighbours, const Array<float>& distances, const Integers& codes,
-                int threads) {
-  const int64_t n = codes.size(), width = n ? neighbours.size() / n : 0;
-  require(width > 0 && width <= Ballots::kMostVoters, "the number of voters is out of range");
-  require_below(neighbours, n, "a voter is out of range");
-  require_below(codes, INT32_MAX, "a class is out of range");
-  const int64_t* voters = sized(neighbours, n * width);
-  const float* apart = sized(distances, n * width);
-  return released(0, py::none(), [&](const Limits& limits) {
-    return Ballots(voters, apart, width, {codes.data(), n}, threads, limits);
-  });
-}
-
-template <class T, size_t kWidth>
-Array<T> transposed(const std::vector<std::array<T, kWidth>>& rows) {
-  Array<T> columns({kWidth, rows.size()});
-  T* out = columns.mutable_data();
-  for (size_t j = 0; j < kWidth; ++j) {
-    for (const auto& row : rows) *out++ = row[j];
-  }
-  return columns;
-}
-
-void bind_vote(py::module_& m) {
-  m.attr("SLOTS") = Ballots::kSlots;
-  py::class_<Ballots>(m, "Ballots")
-      .def(py::init(&draw_up))
-      .def_property_readonly("classes",
-                             [](const Ballots& ballots) { return transposed(ballots.classes); })
-      .def("count",
-           [](const Ballots& ballots, const Array<float>& strengths) {
-             const int64_t n = ballots.classes.size();
-             const float* strength = sized(strengths, n);
-             std::vector<Ballots::Vote> votes(n);
-             for (int64_t i = 0; i < n; ++i) votes[i] = {{ballots.classes[i][0]}, {strength[i]}};
-             std::vector<Ballots::Shares> shares(n);
-             released(0, py::none(), [&](const Limits& limits) {
-               ballots.count(votes.data(), shares.data(), limits);
-             });
-             return transposed(shares);
-           })
-      .def("deliberate", [](const Ballots& ballots) {
-        std::vector<double> trust(ballots.classes.size());
-        std::vector<int64_t> rivals(trust.size());
-        const double merit = released(0, py::none(), [&](const Limits& limits) {
-          return deliberate(ballots, trust.data(), rivals.data(), limits);
-        });
-        return std::tuple(adopt(std::move(trust)), adopt(std::move(rivals)), merit);
-      });
 }
 
 py::object split_rows(const py::bytes& data, char separator, char decimal, const py::bytes& roles) {
@@ -368,7 +257,7 @@ PYBIND11_MODULE(_core, m) {
   bind_views(m);
   bind_engine(m);
   bind_host(m);
-  bind_vote(m);
+  bind_trust(m);
   m.def("split_rows", &split_rows);
 #if defined(PYCRUST_WITH_CUDA)
   bind_cuda(m);

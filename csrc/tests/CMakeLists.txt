@@ -1,4 +1,4 @@
-foreach(name cpu bounds api host text)
+foreach(name cpu bounds api host trust text)
   add_executable(${name}_test ${name}_test.cpp)
   target_include_directories(${name}_test PRIVATE ..)
   target_link_libraries(${name}_test PRIVATE pycrust)

@@ -4,7 +4,6 @@
 #include <cstdio>
 
 #include "engine_checks.h"
-#include "pycrust/vote.h"
 
 using namespace pycrust;
 using namespace pycrust::checks;
@@ -18,41 +17,6 @@ OwnedLists clusters() {
   OwnedLists lists;
   for (int64_t g = 0; g < kGroups; ++g) lists.add(g, kRows, kGroups);
   return lists;
-}
-
-void check_vote(const Example& example, int64_t width) {
-  OwnedLists all;
-  all.add(0, kRows);
-  std::vector<int64_t> neighbours(kRows * width), codes(kRows), rivals(kRows);
-  std::vector<float> distances(neighbours.size());
-  cpu_engine(3)->nearest(example.space, {all, all}, width, true, neighbours.data(),
-                         distances.data(), {});
-  for (int64_t i = 0; i < kRows; ++i) codes[i] = (i + (i % 11 == 0)) % kGroups;
-  const auto trust_on = [&](int threads) {
-    std::vector<double> trust(kRows);
-    const Ballots ballots(neighbours.data(), distances.data(), width, {codes.data(), kRows},
-                          threads, {});
-    CHECK(deliberate(ballots, trust.data(), rivals.data(), {}) == 1);
-    return trust;
-  };
-  const std::vector<double> trust = trust_on(3);
-  CHECK(trust == trust_on(1));
-  int64_t wrong = 0;
-  for (int64_t i = 0; i < kRows; ++i) {
-    wrong += (trust[i] > 0.5 ? codes[i] : rivals[i]) != i % kGroups;
-  }
-  CHECK(wrong < kRows / 100);  // of the 137 that were
-}
-
-void check_centrality(const Example& example) {
-  std::vector<int64_t> codes(kRows), rivals(kRows);
-  for (int64_t i = 0; i < kRows; ++i) codes[i] = i % kGroups, rivals[i] = (i + 1) % kGroups;
-  const auto leads_on = [&](int threads) {
-    return centrality(example.space.features, codes.data(), rivals.data(), 1, kGroups, threads, {});
-  };
-  const std::vector<double> leads = leads_on(3);
-  CHECK(leads == leads_on(1));
-  CHECK(*std::min_element(leads.begin(), leads.end()) > 0);
 }
 
 void check_swaps(const Example& example) {
@@ -98,8 +62,6 @@ void check_pooling(const Example& example, int64_t d) {
 int main() try {
   const int64_t d = 75;
   const Example example(kRows, d, Metric::euclidean);
-  for (const int64_t width : {13, 32, 64}) check_vote(example, width);
-  check_centrality(example);
   check_swaps(example);
   check_pooling(example, d);
 } catch (const std::exception& error) {

@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from pycrust._common.labels import encode
 from pycrust.distributed.job import Job
 from pycrust.selection.arrays import Ints
 from pycrust.selection.gradients import Gradients
 from pycrust.selection.summary import Table, take
-from pycrust.selection.trust.counted import assess_counted
+from pycrust.selection.trust import assess, gather
 
 _FEWEST_VOTERS = 2048  # in a part
 _VOTERS_A_CLASS = 32
@@ -39,9 +40,10 @@ def among_trusted(
         data: Any = table["points"]
         data = Gradients(data, table["logits"], table["target"]) if "logits" in table else data
         wanted, counted = -(-budgets // parts) if by_class else None, table["weight"] > 0
-        verdict = assess_counted(
-            data, table["code"], counted, wanted, job.metric, table.get("embedding"), job.run
-        )
+        present = encode(table["code"])
+        evidence = gather(data, present.codes, job.metric, table.get("embedding"), job.run)
+        wanted = None if wanted is None else wanted[present.classes]
+        verdict = assess(evidence, wanted, job.run, counted)
         trust, trusted = verdict.trust, verdict.trusted
 
     groups, free = table["group"], ~table["kept"]

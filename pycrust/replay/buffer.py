@@ -11,13 +11,13 @@ from pycrust.locks import Synchronized, model_lock, synchronized
 from pycrust.replay import belief
 from pycrust.replay.inputs import joined_embedding, real_numbers
 from pycrust.replay.quotas import by_medoids
-from pycrust.replay.views import views
-from pycrust.replay.vote import best_vote
+from pycrust.replay.spaces import input_space
 from pycrust.selection import checks
 from pycrust.selection.arrays import Doubles, Floats, Ints, is_tensor, on_host
 from pycrust.selection.run import Run
 from pycrust.selection.sealed import Format, Revisions
 from pycrust.selection.summary import is_empty, label_kind, storable_labels
+from pycrust.selection.trust import Evidence, judge
 
 _FORMAT = Format("pycrust.ReplayBuffer", "1", "replay buffer")
 
@@ -74,9 +74,10 @@ class ReplayBuffer(Synchronized):
         inputs, labels = (_joined(self.x, x), _joined(self.y, y)) if len(self) else (x, y)
         codes = encode(on_host(labels, "y")).codes
         given = joined_embedding(embedding, self._embedding, inputs, len(self), self._run)
-        spaces = views(on_host(inputs, "x") if given is None else given)
-        space, vote = best_vote(spaces, codes, self._run)
-        trust = belief.judge(vote, belief.passed(self.trust, len(ids)))
+        space = input_space(on_host(inputs, "x") if given is None else given, self._run)
+        passed = belief.passed(self.trust, len(ids))
+        verdict = judge(Evidence(codes, space, believed=passed), self._run)
+        trust = np.where(verdict.outlier, 0, verdict.trust)
         rows = by_medoids(space, codes, belief.believed(trust, codes), self.capacity, self._run)
         if room := self.capacity - len(rows):
             others = np.delete(np.arange(len(ids)), rows)

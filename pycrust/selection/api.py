@@ -104,14 +104,12 @@ def select(
 
     with run.progress.picking(problem.k + sum(len(fill.items) for fill in fills)):
         if given is not None and method == "robust" and n:
-            from pycrust.selection.trust.counted import assess_counted
+            from pycrust.selection.trust import assess, gather
 
             wanted = None if names is None else problem.budgets
             with run.ledger.stage("vote"):
-                voters = data if gradients else space
-                verdict = assess_counted(
-                    voters, given.codes, counted, wanted, metric, embedding, run
-                )
+                evidence = gather(data if gradients else space, given.codes, metric, embedding, run)
+                verdict = assess(evidence, wanted, run, counted)
             problem, doubted = _among_trusted(problem, verdict.trusted, verdict.trust)
             fills = doubted + fills
         solution, solver = solve(problem, "medoids" if method == "robust" else method, run)

@@ -8,15 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pycrust import _core
-from pycrust._common import labels
 from pycrust.selection import checks
 from pycrust.selection.arrays import Ints, on_host
-
-
-def encode(codes: Ints, n: int) -> tuple[NDArray[Any], Ints]:
-    """The classes that n rows of `codes` hold, and each row's place among them."""
-    found = labels.encode(codes.reshape(n))
-    return found.classes, found.codes
 
 
 def count(k: Any, available: int, spare: int = 0) -> int:

@@ -3,8 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import rankdata
 
-from pycrust.selection.lists import Lists
-from pycrust.selection.trust.ranks import places, quantiles
+from pycrust.selection.trust.ranks import places
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)
@@ -14,6 +13,4 @@ def test_ranks_within_classes_match_scipy(pairs):
     values = values.astype(np.float64)
     for code in set(codes):
         own = codes == code
-        expected = (rankdata(values[own]) - 0.5) / own.sum()
-        np.testing.assert_allclose(quantiles(values, Lists.by_key(codes, 4))[own], expected)
         assert np.array_equal(places(values, codes)[own], rankdata(-values[own], "ordinal") - 1)

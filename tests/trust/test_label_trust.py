@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from noisy_data import blobs, flip
-from sklearn.datasets import load_breast_cancer, load_digits
-from sklearn.metrics import pairwise_distances, roc_auc_score
+from sklearn.datasets import load_breast_cancer, load_digits, load_wine, make_circles
+from sklearn.metrics import average_precision_score, pairwise_distances, roc_auc_score
 
 from pycrust import Gradients
 from pycrust.selection.trust import audit_labels, label_trust
@@ -85,6 +85,41 @@ def test_scale_and_offset_do_not_matter(noisy, scale, offset, metric):
     np.testing.assert_allclose(label_trust(moved, labels, metric=metric), expected, atol=0.01)
 
 
+@pytest.mark.parametrize("width", [16, 400])
+def test_the_units_of_the_columns_do_not_matter(width):
+    x, y = blobs([200] * 5, width=width, spread=4 / width**0.5)
+    labels, units = flip(y, 0.2), 10 ** np.random.default_rng(0).uniform(-4, 4, width)
+    np.testing.assert_allclose(label_trust(x * units, labels), label_trust(x, labels), atol=0.02)
+
+
+def test_a_clean_table_in_its_own_units_is_not_accused():
+    assert len(audit_labels(*load_wine(return_X_y=True)).suspects) <= 1
+
+
+def test_hard_samples_of_many_overlapping_classes_are_not_taken_for_errors():
+    """The best classifier errs on about a third of these."""
+    x, y = blobs([100] * 60, width=40, spread=0.47)
+    labels = flip(y, 0.05)
+    centres = [x[y == c].mean(0) for c in range(60)]
+    scores = -pairwise_distances(x, centres, metric="sqeuclidean") / 2
+    ideal = np.logaddexp.reduce(scores, 1) - scores[np.arange(len(y)), labels]
+    ours = -label_trust(x, labels)
+    best, found = (average_precision_score(labels != y, score) for score in (ideal, ours))
+    assert found > best - 0.06
+    assert len(audit_labels(x, y).suspects) < 0.03 * len(y)
+
+
+def test_classes_that_no_line_separates():
+    x, y = make_circles(1000, noise=0.07, factor=0.4, random_state=0)
+    assert np.mean(audit_labels(x, flip(y, 0.2)).likely == y) > 0.98
+
+
+def test_classes_of_two():
+    x, y = blobs([2] * 3000, width=32, spread=2)
+    labels = flip(y, 0.1)
+    assert np.mean((label_trust(x, labels) > 0.5) == (labels == y)) > 0.93
+
+
 def test_threads_never_change_the_result(noisy):
     x, labels, _ = noisy
     assert np.array_equal(label_trust(x, labels, threads=1), label_trust(x, labels, threads=3))
@@ -133,8 +168,9 @@ def test_a_copy_does_not_vouch_for_a_wrong_label(noisy):
     assert np.mean(audit.likely == y) > 0.95
 
 
-def test_features_that_say_nothing_accuse_nobody():
-    x, y = blobs([300] * 4, spread=0)
+@pytest.mark.parametrize(("classes", "width"), [(4, 16), (10, 300), (100, 100)])
+def test_features_that_say_nothing_accuse_nobody(classes, width):
+    x, y = blobs([1200 // classes] * classes, width=width, spread=0)
     with pytest.warns(RuntimeWarning, match="chance"):
         assert len(audit_labels(x, y).suspects) == 0
 
@@ -147,7 +183,7 @@ def test_rows_beyond_the_memory_limit_vote_in_parts():
     assert np.array_equal(trust, label_trust(x, labels, memory_limit="6MB"))
 
 
-@pytest.mark.filterwarnings("ignore:neighbours share", "ignore:the model fits")
+@pytest.mark.filterwarnings("ignore:the data predicts")
 @settings(max_examples=150, deadline=None, derandomize=True)
 @given(st.data(), st.integers(1, 45), st.sampled_from(["euclidean", "sqeuclidean", "cosine"]))
 def test_any_small_input_gets_a_sound_audit(data, n, metric):

@@ -1,19 +1,14 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from noisy_data import blobs, flip
 from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
-from sklearn.metrics.pairwise import cosine_similarity
+from sklearn.model_selection import cross_val_predict
 from sklearn.neural_network import MLPClassifier
 
 from pycrust import Gradients, select
-from pycrust.selection.arrays import as_rows
-from pycrust.selection.run import Run
 from pycrust.selection.trust import audit_labels, label_trust
-from pycrust.selection.trust.model import _centrality
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -40,8 +35,9 @@ def memorised():
 def test_a_model_that_has_fitted_its_wrong_labels(memorised):
     _, y, gradients = memorised
     right = gradients.labels == y
-    with pytest.warns(RuntimeWarning, match="pass embedding="):
-        assert roc_auc_score(right, label_trust(gradients)) > 0.93
+    trust = label_trust(gradients)
+    assert roc_auc_score(right, trust) > 0.93
+    assert 1 - trust.mean() == pytest.approx(1 - right.mean(), abs=0.06)
     assert right[select(gradients, 100).indices].mean() > 0.9
 
 
@@ -69,11 +65,47 @@ def hard():
     return x, labels, labels == y
 
 
-def test_a_good_model_improves_on_the_vote(hard):
+def test_a_good_model_improves_on_a_poor_embedding(hard):
     x, labels, right = hard
     logits = LogisticRegression(alpha=100).fit(x, labels).decision_function(x)
-    blended = label_trust(Gradients(x, logits, labels))
-    assert roc_auc_score(right, blended) > roc_auc_score(right, label_trust(x, labels)) + 0.01
+    blended = label_trust(Gradients(x, logits, labels), embedding=x[:, :30])
+    assert (
+        roc_auc_score(right, blended) > roc_auc_score(right, label_trust(x[:, :30], labels)) + 0.02
+    )
+
+
+def test_probabilities_count_as_far_as_they_predict(hard):
+    x, labels, right = hard
+    good = cross_val_predict(LogisticRegression(alpha=100), x, labels, method="predict_proba")
+    idle = np.random.default_rng(0).dirichlet(np.ones(5), len(x))
+    alone, helped, hindered = (
+        roc_auc_score(right, label_trust(x[:, :20], labels, probabilities=given))
+        for given in (None, good, idle)
+    )
+    assert helped > roc_auc_score(right, good[np.arange(len(x)), labels]) - 0.005 > alone + 0.05
+    assert hindered == pytest.approx(alone, abs=0.005)
+
+
+def test_probabilities_alone_can_find_the_errors(hard):
+    x, labels, right = hard
+    rough = cross_val_predict(LogisticRegression(alpha=100), x, labels, method="predict_proba")
+    audit = audit_labels(np.zeros((len(x), 1)), labels, probabilities=rough.round(1))
+    assert np.mean((audit.trust > 0.5) == right) > 0.85
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda p: p[1:], "one row for each of 2000"),
+        (lambda p: p[:, 1:], "each of the 5 classes"),
+        (np.log, "logits need a softmax"),
+        (lambda p: p * np.nan, "row 0"),
+    ],
+)
+def test_bad_probabilities_are_named(hard, change, message):
+    x, labels, _ = hard
+    with pytest.raises(ValueError, match=f"probabilities.*{message}"):
+        label_trust(x, labels, probabilities=change(np.full((len(x), 5), 0.2)))
 
 
 @pytest.mark.parametrize("scale", [0, 5])
@@ -97,18 +129,3 @@ def test_a_model_has_no_say_on_other_classes_than_its_own(hard):
     x, labels, _ = hard
     gradients = Gradients(x, x[:, :5], labels)
     assert np.array_equal(label_trust(gradients, labels < 2), label_trust(x, labels < 2))
-
-
-@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
-def test_centrality_is_a_difference_of_cosines_natively_and_in_torch(hard, dtype):
-    torch = pytest.importorskip("torch")
-    # Too little memory to copy these strided rows, or to take them in one chunk.
-    x, labels = hard[0].astype(dtype).repeat(2, 1)[:, ::2], hard[1]
-    run, rivals = Run.of(memory_limit="1MB", threads=3), [(labels + 1) % 5, (labels + 3) % 5]
-    centred = x - x.mean(0, dtype=float)
-    cosines = cosine_similarity(centred, [centred[labels == c].mean(0) for c in range(5)])
-    own, *others = (cosines[np.arange(len(x)), classes] for classes in (labels, *rivals))
-    rows = as_rows(x, "x", run)
-    for features in (rows, replace(rows, values=torch.as_tensor(x), device="cpu")):
-        found = _centrality(features, labels, rivals, run)
-        np.testing.assert_allclose(found, own - np.maximum(*others), atol=1e-9)

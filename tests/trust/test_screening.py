@@ -7,12 +7,12 @@ from sklearn.datasets import load_digits
 
 from pycrust import select
 from pycrust.selection.run import Run
-from pycrust.selection.trust import assess
+from pycrust.selection.trust import assess, gather
 
 
 def screen(x, labels, budgets=None, memory_limit=None):
     run = Run.of(memory_limit=memory_limit)
-    return assess(x, labels, budgets, metric="euclidean", embedding=None, run=run)
+    return assess(gather(x, labels, "euclidean", None, run), budgets, run)
 
 
 @pytest.mark.parametrize("pair", [False, True])

@@ -19,6 +19,7 @@ namespace {
 #include "cpu/kernels/packing.h"
 #include "cpu/kernels/tiles.h"
 #include "cpu/kernels/scans.h"
+#include "cpu/kernels/products.h"
 #if defined(__AVX2__) || (defined(PYCRUST_NEON) && defined(__ARM_FEATURE_DOTPROD))
 #include "cpu/kernels/byte_simd.h"
 #include "cpu/kernels/bytes.h"
@@ -52,6 +53,7 @@ const Kernels PYCRUST_KERNELS = {prefetch,
                                  decode,
                                  extend,
                                  residual,
+                                 multiply,
                                  kStoreFromDepth,
                                  32 * kLanes > 256 ? 32 * kLanes : 256,
                                  2 * kLanes > kPanel ? 2 * kLanes : kPanel};

@@ -31,12 +31,6 @@ Inverted invert(Span keys, int64_t count, int64_t width);
 Inverted smallest(const Lists& lists, const double* values, const int64_t* counts, int threads,
                   const Limits& limits);
 
-// For each row of a matrix on the host, its cosine to the mean of its own class, less the largest
-// to a rival's; rows are centred first. `rivals` has `rival_count` runs of a class for each row.
-std::vector<double> centrality(const Matrix& rows, const int64_t* codes, const int64_t* rivals,
-                               int64_t rival_count, int64_t class_count, int threads,
-                               const Limits& limits);
-
 struct Weighing {
   std::vector<double> weights;  // of the points that each pick stands for
   double cost = 0;              // the mean distance of the covered points, free of the gain

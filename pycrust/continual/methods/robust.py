@@ -1,6 +1,6 @@
 """Vote, train on the believed, judge again with what the network has learned, and cover."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 
@@ -11,12 +11,13 @@ from torch.nn import functional
 
 from pycrust.continual.lesson import Kept, Lesson
 from pycrust.continual.methods import screening
-from pycrust.replay.belief import believed, judge, passed, weigh
+from pycrust.replay.belief import believed, passed
 from pycrust.replay.quotas import by_medoids
-from pycrust.replay.views import View, directions, views
-from pycrust.replay.vote import Vote, best_vote, vote
-from pycrust.selection.arrays import Bools, Doubles, Floats, Ints, on_host
+from pycrust.replay.spaces import feature_space, input_space
+from pycrust.selection.arrays import Bools, Doubles, Ints, as_rows, on_host
 from pycrust.selection.run import Run
+from pycrust.selection.space import Space
+from pycrust.selection.trust import Evidence, Opinion, Verdict, judge
 
 _REVIEWS = (0.3, 0.6)  # how far into training the labels are judged again
 _SMOOTHING = 0.1
@@ -25,12 +26,6 @@ _FULL_CLASS = 20  # samples from which a class is drawn as often as any other
 # new classes. So it must win by this times the log of the ratio of their sizes (Menon et al. 2021).
 _MARGIN = 0.4
 _RELABEL = 0.8  # how sure a correction must be
-# The network's say beside the votes. It has one already through its features, unless those are
-# frozen and only the head learns.
-_NETWORK_SAY, _HEAD_SAY = 0.1, 0.4
-# A review is more lenient than the first vote: it has more evidence, and a wrong label
-# that the network has trained on from the start will pass every review.
-_REVIEW_UNNAMED = 0.45
 
 
 @dataclass(frozen=True)
@@ -46,72 +41,60 @@ def learn(lesson: Lesson) -> Kept:
     screen = screening.screen(lesson, run)
     lesson = screen.lesson
     held = passed(lesson.columns.get("trust", torch.zeros(0)).numpy(), len(lesson.y))
-    first = _first_vote(lesson, run)
-    trust = np.maximum(judge(first, held), held)
-    belief = _belief(lesson, trust, lesson.y, np.zeros(len(trust)))
+    first = _first_verdict(lesson, held, run)
+    belief = _belief(lesson, replace(first, trust=np.maximum(first.trust, held)), relabel=False)
 
     epochs = lesson.settings.all_epochs
     trainer = lesson.trainer(epochs)
     reviews = sorted({round(share * epochs) for share in _REVIEWS})
     for start, end in pairwise([0, *reviews, epochs]):
         if start:
-            belief = _review(lesson, first, held, run)
+            belief = _belief(lesson, _review(lesson, first, held, run), relabel=True)
         rows, loss = np.flatnonzero(belief.weights), partial(_loss, lesson, belief)
         # Drawn together, since an epoch in between would leave the caches cold.
         for batches in [lesson.batches(rows, belief.weights[rows]) for _ in range(start, end)]:
             trainer.epoch(batches, loss)
 
     among, columns = screen.shortlist(believed(belief.trust, lesson.y))
-    space = _look(lesson)[0].space(run)
+    space = _look(lesson, run)[0]
     rows = by_medoids(space, lesson.y, among, lesson.capacity, run)
     stored = {"trust": belief.trust, **columns}
     return Kept(screen.rows[rows], {name: torch.from_numpy(stored[name][rows]) for name in stored})
 
 
-def _first_vote(lesson: Lesson, run: Run) -> Vote:
+def _first_verdict(lesson: Lesson, held: Bools, run: Run) -> Verdict:
     """In the best of the spaces that the new labels have not shaped."""
-    spaces = [*views(on_host(lesson.x, "data")), _look(lesson)[0]]
+    spaces = [input_space(on_host(lesson.x, "data"), run), _look(lesson, run)[0]]
     if lesson.embedding is not None:
-        spaces += views(lesson.embedding)
-    return best_vote(spaces, lesson.y, run)[1]
+        spaces.append(input_space(lesson.embedding, run))
+    verdicts = (judge(Evidence(lesson.y, space, believed=held), run) for space in spaces)
+    return max(verdicts, key=lambda verdict: verdict.agreement)
 
 
-def _look(lesson: Lesson) -> tuple[View, Floats]:
-    """The network's features and probabilities."""
-    features, logits = lesson.classifier.read(lesson.x)
-    return View(directions(features.numpy())), logits.softmax(1).numpy()
+def _look(lesson: Lesson, run: Run) -> tuple[Space, Opinion]:
+    """The network's features and outputs."""
+    features, logits = (part.numpy() for part in lesson.classifier.read(lesson.x))
+    opinion = Opinion(as_rows(logits, "logits", run), np.arange(logits.shape[1]), held_out=False)
+    return feature_space(features, run), opinion
 
 
-def _review(lesson: Lesson, first: Vote, held: Bools, run: Run) -> _Belief:
-    """Join the first vote, one among the network's features, and the network's own answer.
-
-    The network has trained on believed samples only, so its opinion of the others is its own.
-    """
-    y, rows = lesson.y, lesson.rows
-    features, probabilities = _look(lesson)
-    votes = [first, vote(features.space(run), y, run)]
-    merits = np.array([one.merit for one in votes]) ** 2 + 1e-9
-    others = probabilities * (lesson.counts > 0)
-    others[rows, y] = -1
-    rival = others.argmax(1)
-    say = _NETWORK_SAY if lesson.classifier.body_parameters() else _HEAD_SAY
-
-    def backing(classes: Ints) -> Floats:
-        by_vote = np.average([np.minimum(one.of(classes), 1) for one in votes], 0, merits)
-        by_network = probabilities[rows, classes] / (1 - _SMOOTHING)
-        return np.asarray((1 - say) * by_vote + say * by_network, np.float32)
-
-    informed = any(one.merit for one in votes)
-    own = backing(y) * informed
-    trust, corrected = weigh(own, backing(rival), y, held, _REVIEW_UNNAMED)
-    return _belief(lesson, trust, rival, corrected)
+def _review(lesson: Lesson, first: Verdict, held: Bools, run: Run) -> Verdict:
+    """The mean of the first verdict and one by what the network has learned."""
+    second = judge(Evidence(lesson.y, *_look(lesson, run), believed=held), run)
+    return replace(
+        second,
+        trust=(first.trust + second.trust) / 2,
+        rival_trust=(first.rival_trust * (first.rival == second.rival) + second.rival_trust) / 2,
+        outlier=first.outlier & second.outlier,
+    )
 
 
-def _belief(lesson: Lesson, trust: Doubles, rival: Ints, corrected: Doubles) -> _Belief:
-    given = lesson.y
+def _belief(lesson: Lesson, verdict: Verdict, *, relabel: bool) -> _Belief:
+    given, corrected = lesson.y, verdict.rival_trust
+    trust = np.where(verdict.outlier, 0, verdict.trust)
     kept = (trust > 0.5) | believed(trust, given)
-    swapped = ~kept & (corrected > _RELABEL)
-    labels = np.where(swapped, rival, given)
+    swapped = ~kept & ~verdict.outlier & (corrected > _RELABEL) & relabel
+    labels = np.where(swapped, verdict.rival, given)
     weights = kept * np.maximum(trust, 0.5) ** 2 + swapped * corrected
     sizes = np.maximum(np.bincount(labels, weights, len(lesson.counts)), _FULL_CLASS)
     offsets = lesson.classifier.place(torch.from_numpy(_MARGIN * np.log(sizes)))

@@ -19,7 +19,7 @@ from pycrust.selection.space import Coverage, Space, as_space
 from pycrust.selection.stream.clusters import placed, singletons, space_of
 from pycrust.selection.stream.plan import Plan, grouped
 from pycrust.selection.summary import Table, counted
-from pycrust.selection.trust import assess
+from pycrust.selection.trust import Evidence, assess
 from pycrust.selection.trust.ranks import places
 from pycrust.selection.weighting import scaled
 from pycrust.selection.work import Work
@@ -131,7 +131,7 @@ def _judged(clusters: Table, budgets: Ints, plan: Plan, run: Run) -> tuple[Doubl
     space = as_space(clusters["point"], plan.metric, "x", run)
     codes, wanted = grouped(clusters, True)[1], budgets if plan.by_class else None
     with run.ledger.stage("vote"):
-        verdict = assess(space, codes, wanted, metric=plan.metric, embedding=None, run=run)
+        verdict = assess(Evidence(codes, space), wanted, run)
     return verdict.trust, verdict.trusted
 
 
