@@ -29,6 +29,13 @@ Neighbours neighbour_lists(const Integers& rows, const Array<float>& distances, 
   return {sized(rows, n * width), sized(distances, n * width), width};
 }
 
+Embedding embedding_view(const std::optional<Array<float>>& values, int64_t n) {
+  if (!values) return {};
+  const int64_t stride = values->size() / n;
+  require(stride > Embedding::kExtras, "the embedding has no coordinates");
+  return {sized(values, n * stride), stride - Embedding::kExtras};
+}
+
 void require_coordinates(const Space& space, int64_t n) {
   require(space.n == n && !space.factored() && !space.bias && space.metric != Metric::precomputed,
           "the space must have plain coordinates for each row");
@@ -45,10 +52,13 @@ Array<float> embedded(const Space& space, const Integers& codes, int threads,
   return out;
 }
 
-auto copies(const Integers& rows, const Array<float>& distances, const Integers& codes) {
+auto copies(const Integers& rows, const Array<float>& distances,
+            const std::optional<Array<float>>& embedding, const Integers& codes) {
   const Span given = class_codes(codes).first;
   const Neighbours near = neighbour_lists(rows, distances, given.size, 0);
-  Copies found = released(0, py::none(), [&](const Limits&) { return find_copies(near, given); });
+  const Embedding embedded = embedding_view(embedding, given.size);
+  Copies found =
+      released(0, py::none(), [&](const Limits&) { return find_copies(near, embedded, given); });
   return std::pair(adopt(std::move(found.group)), adopt(std::move(found.speaker)));
 }
 
@@ -60,16 +70,11 @@ auto judged(const Integers& codes, const Integers& rows, const Array<float>& dis
   const int64_t n = given.size;
   Evidence evidence{given,
                     neighbour_lists(rows, distances, n, -1),
-                    {},
+                    embedding_view(embedding, n),
                     sized(logits, n * classes),
                     held_out,
                     {},
                     sized(believed, n)};
-  if (embedding) {
-    const int64_t stride = embedding->size() / n;
-    require(stride > Embedding::kExtras, "the embedding has no coordinates");
-    evidence.embedding = {sized(embedding, n * stride), stride - Embedding::kExtras};
-  }
   if (shaped) {
     require_coordinates(*shaped, n);
     require(logits.has_value(), "shaped rows come with their model's logits");

@@ -70,7 +70,7 @@ void check_model(int64_t n, int64_t d, int64_t classes) {
     cpu_engine(threads)->nearest(searched, {all, all}, k, true, neighbours.data(), distances.data(),
                                  {});
     evidence.neighbours = {neighbours.data(), distances.data(), k};
-    CHECK(find_copies(evidence.neighbours, given).speaker == all.items);
+    CHECK(find_copies(evidence.neighbours, evidence.embedding, given).speaker == all.items);
     if (everything) {
       evidence.logits = logits.data(), evidence.shaped = space, evidence.believed = believed.get();
     }
@@ -89,12 +89,14 @@ void check_model(int64_t n, int64_t d, int64_t classes) {
 
 }  // namespace
 
-int main() {
+int main() try {
   for (const std::string& isa : instruction_sets()) {
     for (const int64_t cols : {1, 16, 49, 130}) check_algebra(isa, 2 * cols + 131, cols);
   }
   check_model(700, 20, 5);
   check_model(400, 150, 3);    // more columns than the embedding has
   check_model(1800, 30, 150);  // more classes than every sample is compared with
-  std::puts("ok");
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
 }

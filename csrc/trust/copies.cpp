@@ -30,13 +30,17 @@ double copy_ratio(const Neighbours& neighbours, int64_t n) {
 
 }  // namespace
 
-Copies find_copies(const Neighbours& neighbours, Span codes) {
+Copies find_copies(const Neighbours& neighbours, const Embedding& embedding, Span codes) {
   const int64_t n = codes.size, k = neighbours.width;
+  // The embedding draws remote rows together, as far as it shortens them.
+  const auto shrink = [&](int64_t i) { return embedding.values ? embedding.lift(i) : 1; };
   std::vector<float> reach(n);
-  for (int64_t i = 0; i < n; ++i) reach[i] = neighbours.distances[i * k + k - 1];
-  // A row with more copies than neighbours has no scale of its own.
+  for (int64_t i = 0; i < n; ++i) reach[i] = neighbours.distances[i * k + k - 1] / shrink(i);
+  // A row with more copies than neighbours has no scale of its own, and nor has a remote cluster.
   const float usual = quantile(reach, 0.5), ratio = copy_ratio(neighbours, n);
-  for (float& radius : reach) radius = ratio * std::max(radius, usual);
+  for (int64_t i = 0; i < n; ++i) {
+    reach[i] = ratio * std::clamp(reach[i], usual, 1.5f * usual) * shrink(i);
+  }
 
   Copies copies{std::vector<int64_t>(n), {}};
   std::vector<int64_t>& group = copies.group;

@@ -56,15 +56,16 @@ class Judge {
       witnesses_.hear(votes_, weights_, lists_);
       weigh(weights_);
       noise_.emplace(lists_, chances_, members_, evidence_);
+      if (round == 1) admit_model();
       for (int step = 0; step < kSteps; ++step) {
         refit_weights();
         noise_->recount(posteriors_);
         weigh(weights_);
         noise_->measure(chances_);
       }
-      if (round == 1) appraise(verdict), admit_model();
+      if (round == 1) appraise(verdict);
       if (evidence_.believed) consider_unnamed();
-      const int fewest = evidence_.believed ? 3 : evidence_.logits ? 2 : 1;
+      const int fewest = evidence_.believed ? 3 : evidence_.held_out ? 2 : 1;
       if (round >= fewest && round >= std::min(noise_->swapped(), 0.5) * kRoundsPerSwap + 0.9)
         break;
       revise_votes();

@@ -101,6 +101,8 @@ void NoiseModel::measure(const std::vector<Chances>& chances) {
   bias_ = std::clamp(blunders[1] / (n - half + 1e-9) / blunders_ - 1, structure_, 1.0);
   // Too few errors do not show their kind, which is then taken to be halfway between the two.
   bias_ = std::max(bias_, 0.5 * kLeastNoise / blunders_);
+  // Errors that are neither hard samples nor clearly of another kind count as blunders.
+  blunders_ += (1 - structure_) * std::max(rest - kOverlapAmongSure * overlap, 0.0);
   set_rates();
 }
 

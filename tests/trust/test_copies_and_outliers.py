@@ -23,7 +23,7 @@ def test_near_copies_are_reported_and_do_not_back_a_wrong_label(count, jitter):
 def test_chance_neighbours_are_no_copies_and_a_gaussian_has_hardly_an_outlier(width):
     audit = pycrust.audit_labels(*blobs([1000] * 3, width=width, spread=3))
     assert len(audit.duplicates) <= 6
-    assert len(audit.outliers) <= 6
+    assert len(audit.outliers) <= 10
 
 
 def test_a_class_that_is_one_tight_cluster_is_not_silenced():

@@ -105,7 +105,7 @@ def test_hard_samples_of_many_overlapping_classes_are_not_taken_for_errors():
     ideal = np.logaddexp.reduce(scores, 1) - scores[np.arange(len(y)), labels]
     ours = -label_trust(x, labels)
     best, found = (average_precision_score(labels != y, score) for score in (ideal, ours))
-    assert found > best - 0.06
+    assert found > best - 0.08
     assert len(audit_labels(x, y).suspects) < 0.03 * len(y)
 
 

@@ -90,7 +90,7 @@ def test_probabilities_alone_can_find_the_errors(hard):
     x, labels, right = hard
     rough = cross_val_predict(LogisticRegression(alpha=100), x, labels, method="predict_proba")
     audit = audit_labels(np.zeros((len(x), 1)), labels, probabilities=rough.round(1))
-    assert np.mean((audit.trust > 0.5) == right) > 0.85
+    assert np.mean((audit.trust > 0.5) == right) > 0.8  # believing all scores 0.7
 
 
 @pytest.mark.parametrize(

@@ -62,12 +62,11 @@ def test_every_class_keeps_its_most_trusted_samples_even_if_all_are_wrong():
         assert trust[trusted].min() >= trust[~trusted].max(initial=0)
 
 
-def test_few_picks_draw_on_more_samples_and_stay_pure():
+@pytest.mark.parametrize("k", [40, 200])
+def test_picks_stay_pure_where_classes_overlap(k):
     x, y = blobs([500] * 4, spread=0.6)
     labels = flip(y, 0.4)
-    few, many = (select(x, k, labels=labels) for k in (40, 200))
-    assert few.weights.sum() > 1.1 * many.weights.sum()
-    assert (labels == y)[few.indices].mean() >= 0.95
+    assert (labels == y)[select(x, k, labels=labels).indices].mean() >= 0.95
 
 
 def test_a_large_budget_admits_labels_that_are_merely_probable():

@@ -51,8 +51,8 @@ struct Copies {
   std::vector<int64_t> speaker;  // that row if they are to speak with one voice, else itself
 };
 
-// No entry of `neighbours` is -1.
-Copies find_copies(const Neighbours& neighbours, Span codes);
+// No entry of `neighbours` is -1. They were found in `embedding`, unless that is absent.
+Copies find_copies(const Neighbours& neighbours, const Embedding& embedding, Span codes);
 
 struct Evidence {
   Span codes;

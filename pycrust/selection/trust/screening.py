@@ -11,8 +11,9 @@ from pycrust.selection.trust.evidence import Evidence
 from pycrust.selection.trust.verdict import judge
 
 # k-medoids seeks out whatever lies apart from its class, so a wrong label that gets through is
-# picked several times as often as a right one. So this share of the trusted may be wrong.
-_IMPURITY = 0.01
+# picked several times as often as a right one. So a label needs this trust, and no more
+# than this share of those that pass may be expected to be wrong.
+_SURE, _IMPURITY = 0.8, 0.01
 # Of the wrong labels that a network has fitted, two in five or so still look like another class.
 _MEMORISED_PER_SEEN = 2.5
 
@@ -43,7 +44,7 @@ def assess(
 
     expected = np.bincount(codes, trust)  # right labels in each class
     classes = Lists.by_key(np.where(counted, codes, -1), len(expected))
-    likely = np.sort(trust[trust >= 0.5])[::-1]
+    likely = np.sort(trust[trust >= _SURE])[::-1]
     passing = likely[likely.cumsum() >= (1 - _IMPURITY) * np.arange(1, len(likely) + 1)]
     kept = np.bincount(codes, trust >= passing.min(initial=1))
     hidden = min(0.5, _MEMORISED_PER_SEEN * verdict.memorised)

@@ -18,6 +18,7 @@ _ROW_BYTES = 24 * VOTERS + 450  # the neighbour lists twice, then the model's ow
 _RESULT_BYTES = 48  # for each row of the whole: the verdict, and its place in a part
 _FEWEST_ROWS = 2000  # that must fit; in smaller parts the limit would decide more than the data
 _STRANDS = 64
+_CLUSTER = 3  # rows together that are no outliers, even if they speak with one voice
 
 
 @dataclass
@@ -104,7 +105,7 @@ def _judge_part(evidence: Evidence, rows: Ints, verdict: Verdict, run: Run) -> N
         space = _searchable(embedded, space.features.device, run)
     # Among a few dozen samples, 32 voters would reach across every class.
     near, apart = neighbours(space, min(VOTERS, round(2 * len(rows) ** 0.5), len(rows) - 1), run)
-    groups, speakers = _core.find_copies(near, apart, codes)
+    groups, speakers = _core.find_copies(near, apart, embedded, codes)
     verdict.original[rows] = rows[groups]
 
     speaking = speakers == np.arange(len(rows))
@@ -134,8 +135,9 @@ def _judge_part(evidence: Evidence, rows: Ints, verdict: Verdict, run: Run) -> N
     heard = places[speakers]
     verdict.trust[rows], verdict.rival_trust[rows] = trust[heard], rival_trust[heard]
     verdict.rival[rows] = labels.classes[rival[heard]]
-    verdict.outlier[kept[outliers]] = True
-    verdict.outlier[rows] = verdict.outlier[rows[speakers]]
+    lonely = np.zeros(len(kept), bool)
+    lonely[outliers] = True
+    verdict.outlier[rows] = lonely[heard] & (np.bincount(heard)[heard] < _CLUSTER)
 
 
 def _on_host(space: Space, run: Run) -> Space:
@@ -158,7 +160,7 @@ def _searchable(embedded: Floats, device: Any, run: Run) -> Space:
 def _without_copies(
     space: Space, near: Ints, apart: Floats, speaking: Bools, run: Run
 ) -> tuple[Ints, Floats]:
-    """The speakers' lists with -1 for the silent. One that would lose a quarter is searched anew."""
+    """The speakers' lists with -1 for the silent. One that loses a quarter is made anew."""
     silent, speakers, width = ~speaking[near], np.flatnonzero(speaking), near.shape[1]
     near[silent] = -1
     if len(starved := np.flatnonzero(4 * silent.sum(1) > width)):
