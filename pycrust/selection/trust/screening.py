@@ -11,9 +11,10 @@ from pycrust.selection.trust.evidence import Evidence
 from pycrust.selection.trust.verdict import judge
 
 # k-medoids seeks out whatever lies apart from its class, so a wrong label that gets through is
-# picked several times as often as a right one. So a label needs this trust, and no more
-# than this share of those that pass may be expected to be wrong.
-_SURE, _IMPURITY = 0.8, 0.01
+# picked several times as often as a right one. So no more than this share of those that pass
+# may be expected to be wrong, and a label needs a trust of a half plus the share of noise, up to
+# _SURE. On clean data, doubt mostly marks the hard samples that a classifier needs.
+_IMPURITY, _SURE = 0.01, 0.9
 # Of the wrong labels that a network has fitted, two in five or so still look like another class.
 _MEMORISED_PER_SEEN = 2.5
 
@@ -44,7 +45,8 @@ def assess(
 
     expected = np.bincount(codes, trust)  # right labels in each class
     classes = Lists.by_key(np.where(counted, codes, -1), len(expected))
-    likely = np.sort(trust[trust >= _SURE])[::-1]
+    noise = 1 - verdict.trust[counted].mean()
+    likely = np.sort(trust[trust >= min(0.5 + noise, _SURE)])[::-1]
     passing = likely[likely.cumsum() >= (1 - _IMPURITY) * np.arange(1, len(likely) + 1)]
     kept = np.bincount(codes, trust >= passing.min(initial=1))
     hidden = min(0.5, _MEMORISED_PER_SEEN * verdict.memorised)
