@@ -126,11 +126,13 @@ def pixels(folder, seeds, k):
 
 def fitted(seed):
     """Purity of `coreset` while a small CNN learns 40% of flipped labels by heart."""
+    import labelled
     import payoff
     import torch
 
-    x, true = payoff.load("train", 3000)
-    given = payoff.flip(true, 0.4, seed)
+    task = payoff.images(realdata.fashion_mnist(), 3000)
+    x, true = task.x, torch.tensor(task.y)
+    given = torch.tensor(labelled.flip(task.y, "uniform", 0.4, np.random.default_rng(seed)))
     torch.manual_seed(seed)
     model = payoff.network()
     selectors = {
@@ -140,7 +142,7 @@ def fitted(seed):
         "robust, pixels as embedding": {"embedding": x.flatten(1)},
     }
     print_head("Epochs", "Given labels fitted", *selectors)
-    for epoch in payoff.train(model, pycrust.CoresetSampler(model, (x, given), 1.0, warmup=30), 30):
+    for epoch in payoff.train(model, x, given, payoff.RandomShare(3000, 3000, seed), 30):
         if epoch + 1 in (3, 9, 15, 30):
             picks = [pycrust.coreset(model, (x, given), 300, **o) for o in selectors.values()]
             purities = [f"{(given == true)[p.indices].float().mean():.2f}" for p in picks]

@@ -1,4 +1,4 @@
-"""Train with Lightning on the better half of a data set in which 40% of the labels are wrong."""
+"""Train with Lightning on half of a data set an epoch, while 40% of its labels are wrong."""
 
 import lightning
 import torch
@@ -28,7 +28,7 @@ torch.manual_seed(0)
 x, y, x_test, y_test = map(torch.as_tensor, noisy_digits(0.4))
 dataset, model = TensorDataset(x, y), Classifier()
 
-reselect = Reselect(dataset, 0.5, warmup=2, every=4)
+reselect = Reselect(dataset, 0.5)
 trainer = lightning.Trainer(max_epochs=14, callbacks=[reselect], barebones=True)
 trainer.fit(model, DataLoader(dataset, batch_size=64, sampler=reselect.sampler))
 

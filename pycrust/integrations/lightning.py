@@ -14,9 +14,9 @@ from pycrust.selection.result import Selection
 
 
 class Reselect(Callback):  # type: ignore[misc]
-    """Trains on all of `data` at first, and then on k samples that follow the model.
+    """Trains on the k samples of `data` that a `CoresetSampler` draws in each epoch.
 
-    Give `sampler` to the training DataLoader. The selection is saved in checkpoints.
+    Give `sampler` to the training DataLoader. Its state is saved in checkpoints.
 
     Args:
         data, k, options: as for `pycrust.CoresetSampler`.
@@ -36,7 +36,7 @@ class Reselect(Callback):  # type: ignore[misc]
 
     @property
     def selection(self) -> Selection | None:
-        """The coreset in use, or None until the warm-up is over."""
+        """The current epoch's samples, or None before the fit and during a warm-up."""
         return None if self.sampler.trainer is None else self.sampler.coreset.selection
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -47,7 +47,7 @@ class Reselect(Callback):  # type: ignore[misc]
             )
         if stage == "fit" or self.sampler.trainer is None:
             self.sampler.follow(trainer, CoresetSampler(model, *self._arguments, **self._options))
-        # Lightning reads an epoch's length only when it reloads, and ours changes.
+        # Lightning reads an epoch's length only when it reloads, and ours changes after a warm-up.
         trainer.reload_dataloaders_every_n_epochs = 1
 
     def on_train_batch_start(self, *_: Any) -> None:

@@ -43,12 +43,16 @@ class Drawn(Dataset[Any]):
 
 
 def classmates(
-    indices: NDArray[np.int64], labels: NDArray[np.int64], random: np.random.Generator
+    indices: NDArray[np.int64],
+    among: NDArray[np.int64],
+    labels: NDArray[np.int64],
+    random: np.random.Generator,
 ) -> NDArray[np.int64]:
-    """For each of `indices`, a uniform draw from the rows with the same label."""
-    sizes = np.bincount(labels)
+    """For each of `indices`, a uniform draw from the rows `among` with the same label."""
+    sizes = np.bincount(labels[among])
     ends, own = sizes.cumsum(), labels[indices]
-    return np.argsort(labels, kind="stable")[random.integers((ends - sizes)[own], ends[own])]
+    by_label = among[np.argsort(labels[among], kind="stable")]
+    return by_label[random.integers((ends - sizes)[own], ends[own])]
 
 
 def _mixed(batch: Any, partners: Any, own_share: float) -> Any:

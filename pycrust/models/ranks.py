@@ -32,7 +32,7 @@ class Ranks:
     def part_length(self, n: int) -> int:
         return -(-n // self.size)
 
-    def part(self, order: NDArray[np.int64]) -> NDArray[np.int64]:
+    def part(self, order: NDArray[Any]) -> NDArray[Any]:
         """This rank's share of `order`, whose start is repeated until all shares are equal."""
         return np.resize(order, self.part_length(len(order)) * self.size)[self.rank :: self.size]
 
@@ -51,12 +51,13 @@ class Ranks:
             yield
             link.agree({})  # hears of any failure
 
-    def join(self, shard: NDArray[np.int64], n: int) -> NDArray[np.int64]:
-        """All `n` values, from each rank's `shard` of them."""
-        parts = [{"values": shard}]
-        return join(parts if self.size == 1 else Link(self.group).gather(*parts))["values"].reshape(
-            n
-        )
+    def join(self, **columns: NDArray[Any]) -> dict[str, NDArray[Any]]:
+        """Each of `columns` with the rows of all ranks, in rank order."""
+        return columns if self.size == 1 else join(Link(self.group).gather(columns))
+
+    def deal(self, ranks: NDArray[np.int64], **columns: NDArray[Any]) -> dict[str, NDArray[Any]]:
+        """Send row i of `columns`, one of which is "id", to ranks[i]; return what arrives."""
+        return Link(self.group).deal(columns, ranks)
 
     def select(self, shard: Gradients, k: Any, **options: Any) -> Selection:
         """The same selection over all shards, on every rank."""

@@ -21,7 +21,7 @@ def run(monkeypatch):
     return example
 
 
-@pytest.mark.parametrize("name", ["sklearn_pipeline", "lightning_callback"])
+@pytest.mark.parametrize("name", ["sklearn_pipeline", "lightning_callback", "transformers_trainer"])
 def test_the_classifier_learns(run, name):
     assert run(name)["accuracy"] > 0.9
 

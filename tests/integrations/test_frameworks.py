@@ -30,6 +30,21 @@ def test_lightning_resumes_from_a_checkpoint_to_the_same_batches(tmp_path, stop,
     assert rest.rows == {epoch: whole.rows[epoch] for epoch in range(stop, 5)}
 
 
+def test_lightning_plans_as_many_steps_as_it_takes():
+    from lightning_training import DATA, Recorder, Reselect, lightning
+
+    class Scheduled(Recorder):
+        def configure_optimizers(self):
+            self.planned = self.trainer.estimated_stepping_batches
+            return super().configure_optimizers()
+
+    model, callback = Scheduled(), Reselect(DATA, 30)
+    trainer = lightning.Trainer(max_epochs=6, callbacks=[callback], barebones=True)
+    trainer.fit(model, data.DataLoader(DATA, 16, sampler=callback.sampler))
+    assert model.planned == trainer.global_step == 6 * 2
+    assert sorted(row for epoch in range(4) for row in model.rows[epoch]) == list(range(120))
+
+
 def test_lightning_refuses_a_loader_without_the_sampler_or_of_other_samples(tmp_path):
     from lightning_training import DATA, fit
 

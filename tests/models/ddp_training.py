@@ -12,17 +12,17 @@ from torch.nn import functional
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import TensorDataset
 
-from pycrust.models import CoresetSampler, coreset
+from pycrust.models import CoresetSampler, coreset, fresh
 
 N, K = 301, 100  # neither divides by three
 
 
-def train():
+def train(**options):
     x, given, true = noisy_blobs(N)
     model = DistributedDataParallel(mlp())
     optimiser = torch.optim.Adam(model.parameters(), 0.05)
     data = TensorDataset(x, given, torch.arange(N))
-    sampler = CoresetSampler(model, data, K, warmup=2, embedding=x)
+    sampler = CoresetSampler(model, data, K, warmup=2, **options)
     loader = sampler.loader(batch_size=11, weighted=True, mixup=True)
 
     inferred, epochs = [], []
@@ -40,6 +40,7 @@ def train():
     return {
         "epochs": epochs,
         "inferred": sum(inferred),
+        "trust": None if sampler.trust is None else sampler.trust.tolist(),
         "picks": sampler.selection.indices.tolist(),
         "purity": (given == true)[sampler.selection.indices].float().mean().item(),
         "labels agree": torch.equal(sampler.state_dict()["labels"], given),
@@ -63,7 +64,12 @@ if __name__ == "__main__":
     folder, rank, ranks = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
     store = (folder / "store").as_uri()
     distributed.init_process_group("gloo", store, timedelta(seconds=120), ranks, rank)
-    report = {"bad label": error_of(bad_row=150), "own seed": error_of(seed=rank), **train()}
+    report = {"bad label": error_of(bad_row=150), "own seed": error_of(seed=rank)}
+    rows = noisy_blobs(N)[0]
+    report["robust"] = train(method="robust", embedding=rows)
+    report["fresh"], report["embedding"] = train(), train(embedding=rows)
+    fresh._ROWS_PER_JUDGE = N // 2
+    report["two judges"], report["embedding, two judges"] = train(), train(embedding=rows)
     (folder / f"{rank}.json").write_text(json.dumps(report))
     distributed.barrier()
     distributed.destroy_process_group()

@@ -61,18 +61,19 @@ def test_random_selection_changes_with_each_round_and_seed():
     assert len({frozenset(sampler), frozenset(sampler), frozenset(other)}) == 3
 
 
-def test_training_on_the_default_drops_wrong_labels():
+@pytest.mark.parametrize("method", ["fresh", "robust"])
+def test_training_drops_wrong_labels(method):
     x, given, true = noisy_blobs()
     model = mlp()
     optimiser = torch.optim.Adam(model.parameters(), 0.02)
-    sampler = CoresetSampler(model, (x, given), 0.5, warmup=2, every=2)
+    sampler = CoresetSampler(model, (x, given), 0.5, warmup=2, every=2, method=method)
     loader = sampler.loader(batch_size=32, weighted=True, mixup=True)
     for _ in range(6):
         for (inputs, labels), weights in loader:
             optimiser.zero_grad()
             (weights @ functional.cross_entropy(model(inputs), labels, reduction="none")).backward()
             optimiser.step()
-    assert sampler.selection.method == "robust"
+    assert sampler.selection.method == method
     assert (given == true)[sampler.selection.indices].float().mean() >= 0.97
     assert (model(x).argmax(1) == true).float().mean() >= 0.97
 
@@ -176,6 +177,8 @@ def test_a_foreign_or_damaged_state_is_refused_and_changes_nothing(damage, messa
         ({"method": "crust"}, ValueError, "method"),
         ({"form": "logit"}, ValueError, "form"),
         ({"head": "fc"}, ValueError, "head"),
+        ({"method": "fresh", "refine": True}, ValueError, "refine serve k-medoids"),
+        ({"metric": "taxi"}, ValueError, "metric"),
         ({"keep": [1]}, TypeError, "keep"),
         ({"embedding": mlp()}, ValueError, "embedding .* got Sequential"),
     ],

@@ -7,9 +7,14 @@ import sys
 
 import ddp_training
 import pytest
+from classifiers import mlp, noisy_blobs
 from ddp_training import K, N
 
+from pycrust import CoresetSampler
+
 RANKS = 3
+# Each run, and how often it passes the model over the data.
+PASSES = {"robust": 2, "fresh": 1, "two judges": 1, "embedding": 0, "embedding, two judges": 0}
 
 
 @pytest.fixture(scope="module")
@@ -31,25 +36,39 @@ def reports(tmp_path_factory):
     return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(RANKS)]
 
 
-def test_ranks_agree_on_one_clean_selection(reports):
-    for report in reports:
-        assert report["picks"] == reports[0]["picks"] and len(set(report["picks"])) == K
+@pytest.fixture(params=PASSES)
+def runs(request, reports):
+    return [report[request.param] for report in reports]
+
+
+def test_ranks_agree_on_one_clean_selection(runs):
+    for report in runs:
+        assert report["picks"] == runs[0]["picks"] and len(set(report["picks"])) == K
         assert report["purity"] >= 0.97 and report["labels agree"]
 
 
-def test_each_rank_runs_the_model_on_its_shard_only(reports):
-    assert [report["inferred"] for report in reports] == [2 * 100, 2 * 100, 2 * 101]
+@pytest.mark.parametrize(("run", "passes"), PASSES.items())
+def test_each_rank_runs_the_model_on_its_shard_only(reports, run, passes):
+    assert [report[run]["inferred"] for report in reports] == [passes * n for n in (100, 100, 101)]
 
 
-def test_parts_are_equally_long_and_cover_the_epoch(reports):
-    for epoch, rows, length in [(0, range(N), 101), (3, reports[0]["picks"], 34)]:
-        parts = [report["epochs"][epoch] for report in reports]
+def test_ranks_draw_what_one_process_would_from_an_embedding(reports):
+    x, given, _ = noisy_blobs(N)
+    alone = CoresetSampler(mlp(), (x, given), K, warmup=2, embedding=x)
+    alone.set_epoch(3)
+    assert reports[1]["embedding"]["trust"] == alone.trust.tolist()
+    assert reports[1]["embedding"]["picks"] == alone.selection.indices.tolist()
+
+
+def test_parts_are_equally_long_and_cover_the_epoch(runs):
+    for epoch, rows, length in [(0, range(N), 101), (3, runs[0]["picks"], 34)]:
+        parts = [report["epochs"][epoch] for report in runs]
         assert [len(part) for part in parts] == [length] * RANKS
         assert set().union(*parts) == set(rows)
 
 
 def test_one_rank_can_select_alone(reports):
-    assert reports[0]["alone"] == 5
+    assert reports[0]["robust"]["alone"] == 5
 
 
 def test_a_failure_on_one_rank_reaches_all(reports):
