@@ -11,6 +11,7 @@ from pycrust._common.labels import encode
 from pycrust.cli.budget import parse_budget, resolve_budget
 from pycrust.cli.inputs import OUTPUT, Input, choice, input_options
 from pycrust.cli.results import identify, inert, print_lines, write_results
+from pycrust.cli.terminal import counted
 
 
 @click.command("select", short_help="Pick k samples from a file or a folder of images.")
@@ -108,3 +109,5 @@ def command(
         f"{time.perf_counter() - started:.2f} s ({picks.method}, {picks.solver}, "
         f"cost {picks.cost:.4g})."
     )
+    if picks.method == "robust":
+        given.terminal.tell(f"Set aside {counted(picks.doubted, 'sample')} as doubtful.")

@@ -113,15 +113,15 @@ def select(
         table, budgets, weightless = _budgeted(job, table, k, names)
 
         with progress_of.picking(int(budgets.sum()) + len(weightless["id"])):
-            doubted = take(weightless, slice(0))
+            fill, doubted = take(weightless, slice(0)), 0
             if job.method == "robust":
                 with run.ledger.stage("vote"):
-                    table, budgets, doubted = among_trusted(
+                    table, budgets, fill, doubted = among_trusted(
                         job, table, class_count, budgets, names is not None
                     )
             outcomes = _solve(job, table, budgets)
-        fill = join([doubted, weightless])
-        return _selection(job, outcomes, fill, settings["the use of sample_weight"])
+        fill = join([fill, weightless])
+        return _selection(job, outcomes, fill, doubted, settings["the use of sample_weight"])
 
 
 def _numbered(
@@ -188,7 +188,9 @@ def _solve(job: Job, table: Table, budgets: Ints) -> list[Outcome]:
     return outcomes
 
 
-def _selection(job: Job, outcomes: list[Outcome], fill: Table, weighted: bool) -> Selection:
+def _selection(
+    job: Job, outcomes: list[Outcome], fill: Table, doubted: int, weighted: bool
+) -> Selection:
     picks = join([*job.link.gather(join(outcome.picks for outcome in outcomes)), fill])
     indices = picks["id"][np.argsort(picks["group"], kind="stable")]
     covered = join(outcome.covered for outcome in outcomes)
@@ -207,6 +209,7 @@ def _selection(job: Job, outcomes: list[Outcome], fill: Table, weighted: bool) -
         job.method,
         "approximate" if approximate or job.run.solver == "approximate" else "exact",
         job.run.ledger.stages,
+        doubted,
     )
 
 

@@ -23,11 +23,11 @@ def voting_parts(job: Job, classes: int) -> int:
 
 def among_trusted(
     job: Job, table: Table, classes: int, budgets: Ints, by_class: bool
-) -> tuple[Table, Ints, Table]:
+) -> tuple[Table, Ints, Table, int]:
     """The trusted rows, the budgets that they can meet, and the most trusted others for the rest.
 
-    A shard may hold a single class, so the rows are first dealt into parts that each resemble the
-    whole.
+    Last comes the number of rows that this sets aside, over all ranks. A shard may hold a single
+    class, so the rows are first dealt into parts that each resemble the whole.
     """
     parts = voting_parts(job, classes)
     turns = np.lexsort((job.random().random(len(table["id"])), table["code"]))
@@ -53,4 +53,5 @@ def among_trusted(
     doubted = free & ~trusted
     fill = job.lowest(table["id"][doubted], groups[doubted], -trust[doubted], budgets - met)
     needed = {name: column for name, column in table.items() if name not in _EVIDENCE}
-    return take(needed, ~doubted), met, fill
+    left = int(job.total(np.count_nonzero(doubted))) - len(fill["id"])
+    return take(needed, ~doubted), met, fill, left

@@ -8,6 +8,7 @@ from pycrust.distributed.job import Job, Outcome
 from pycrust.selection.arrays import Ints
 from pycrust.selection.lists import Lists
 from pycrust.selection.refine import refined
+from pycrust.selection.robust import discounted
 from pycrust.selection.summary import Table
 
 
@@ -17,7 +18,7 @@ def solve_whole(job: Job, table: Table, sizes: Ints, budgets: Ints) -> Outcome:
     table = job.link.deal(table, homes[table["group"]])
     groups = Lists.by_key(table["group"], len(sizes))
     problem = job.problem(table, groups, budgets * (homes == job.link.rank))
-    solution = job.solve(problem)
+    solution = job.solve(discounted(problem, job.run) if job.method == "robust" else problem)
     if job.refine:
         solution = refined(problem, solution, job.run)
     picks, owners = solution.picks, solution.coverage.owners

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pycrust._common.labels import check_classes, encode, read_labels
-from pycrust.selection import checks, classes
+from pycrust.selection import checks, classes, robust
 from pycrust.selection.arrays import Bools
 from pycrust.selection.gradients import Gradients
 from pycrust.selection.lists import Lists
@@ -51,8 +51,8 @@ def select(
             like a regression target, or -1 beside 0, 1, 2, ..., are refused: if they are classes,
             pass them as text or as a categorical.
         method: "medoids" (greedy k-medoids), "central" (the smallest summed distances), "robust"
-            (k-medoids among the rows whose labels are trusted) or "random". "auto" is robust with
-            labels and medoids without.
+            (k-medoids among the rows whose labels are trusted, with less weight on lonely ones) or
+            "random". "auto" is robust with labels and medoids without.
         solver: "exact" takes time n²·d for each class; "approximate" is nearly linear in n.
             "auto" decides from the problem's size and `memory_limit`.
         metric: "euclidean", "sqeuclidean", "cosine", or "precomputed", where data[i, j] is the
@@ -102,6 +102,7 @@ def select(
     if refine:
         check_memory(problem, run)
 
+    doubted = 0
     with run.progress.picking(problem.k + sum(len(fill.items) for fill in fills)):
         if given is not None and method == "robust" and n:
             from pycrust.selection.trust import assess, gather
@@ -110,9 +111,11 @@ def select(
             with run.ledger.stage("vote"):
                 evidence = gather(data if gradients else space, given.codes, metric, embedding, run)
                 verdict = assess(evidence, wanted, run, counted)
-            problem, doubted = _among_trusted(problem, verdict.trusted, verdict.trust)
-            fills = doubted + fills
-        solution, solver = solve(problem, "medoids" if method == "robust" else method, run)
+            problem, fill, doubted = robust.among_trusted(problem, verdict)
+            fills = fill + fills
+            solution, solver = solve(robust.discounted(problem, run), "medoids", run)
+        else:
+            solution, solver = solve(problem, "medoids" if method == "robust" else method, run)
         if refine:
             solution = refined(problem, solution, run)
     indices = solution.picks
@@ -121,7 +124,7 @@ def select(
         order = np.argsort(np.concatenate([part.keys() for part in parts]), kind="stable")
         indices = np.concatenate([part.items for part in parts])[order]
     weights, cost = space.weigh(indices, solution.coverage, given_weights)
-    return Selection(indices, weights, cost, method, solver, run.ledger.stages)
+    return Selection(indices, weights, cost, method, solver, run.ledger.stages, doubted)
 
 
 def chosen_method(method: str, labels: Any, embedding: Any, refine: bool) -> str:
@@ -146,25 +149,8 @@ def _budgeted(
         budgets = classes.budgets(k, names, problem.candidates.sizes, floor=floor)
         return replace(problem, budgets=budgets), []
     spare = problem.candidates.where(~counted[problem.candidates.items])
-    problem = _among(problem, counted)
+    problem = problem.among(counted)
     sizes = problem.candidates.sizes
     wanted = classes.budgets(k, names, sizes, floor=floor, spare=spare.sizes)
     budgets = np.minimum(wanted, sizes)
     return replace(problem, budgets=budgets), [spare.first(wanted - budgets)]
-
-
-def _among(problem: Problem, rows: Bools) -> Problem:
-    """The problem on these rows and the kept ones."""
-    covered = rows if problem.kept is None else rows | problem.kept
-    return replace(problem, groups=problem.groups.where(covered[problem.groups.items]))
-
-
-def _among_trusted(problem: Problem, trusted: Bools, trust: Any) -> tuple[Problem, list[Lists]]:
-    """The problem on trusted rows, and the most trusted of the rest if those are too few."""
-    among = _among(problem, trusted)
-    missing = np.maximum(problem.budgets - among.candidates.sizes, 0)
-    if not missing.any():
-        return among, []
-    doubted = problem.candidates.where(~trusted[problem.candidates.items])
-    fill = doubted.smallest(-trust[doubted.items], missing)
-    return replace(among, budgets=problem.budgets - missing), [fill]

@@ -52,6 +52,11 @@ class Problem:
         groups = Lists(offsets, np.arange(len(rows)))
         return Problem(self.space.take(rows), groups, self.budgets, weights, kept)
 
+    def among(self, rows: Bools) -> Problem:
+        """The problem on these rows and the kept ones."""
+        covered = rows if self.kept is None else rows | self.kept
+        return replace(self, groups=self.groups.where(covered[self.groups.items]))
+
     def only(self, chosen: Bools) -> Problem:
         """The problem with the groups that are not `chosen` emptied."""
         groups = self.groups.first(self.groups.sizes * chosen)

@@ -21,6 +21,8 @@ class Selection:
         method, solver: what actually ran.
         work: the calls, pairs and seconds of each stage, by name. A stream counts from when it
             was made or loaded, and a rank counts its own work.
+        doubted: how many samples the robust method set aside because their labels are doubtful.
+            Picks, kept rows and rows of weight 0 are never among them.
     """
 
     indices: Ints
@@ -29,6 +31,7 @@ class Selection:
     method: str
     solver: str
     work: dict[str, Work] = field(default_factory=dict, repr=False)
+    doubted: int = 0
 
     def __len__(self) -> int:
         return len(self.indices)

@@ -63,13 +63,18 @@ def nearest(
     return points, distances
 
 
-def within_groups(space: Space, bases: Lists, queries: Lists, run: Run) -> tuple[Ints, Floats]:
+def within_groups(
+    space: Space, bases: Lists, queries: Lists, run: Run, *, skip_self: bool = False
+) -> tuple[Ints, Floats]:
     """For each of queries.items, a rough search's point of its group's base, and the distance."""
     large = (bases.sizes > _SMALL_ROUGH_BASE) & (bases.sizes * queries.sizes > _FEW_PAIRS)
-    points, distances = space.nearest(bases.first(bases.sizes * ~large), queries, 1, run)
+    small = bases.first(bases.sizes * ~large)
+    points, distances = space.nearest(small, queries, 1, run, skip_self=skip_self)
     for group in np.flatnonzero(large):
         places = slice(*queries.offsets[group : group + 2])
-        found = nearest(space, bases.at(group), queries.at(group), 1, run, rough=True)
+        base = bases.at(group)
+        asking = base if queries is bases else queries.at(group)
+        found = nearest(space, base, asking, 1, run, skip_self=skip_self, rough=True)
         points[places], distances[places] = found
     return points[:, 0], distances[:, 0]
 

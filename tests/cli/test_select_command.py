@@ -191,3 +191,8 @@ def test_kept_images_are_known_again_after_the_folder_has_grown(run, photos, nam
     Path("@photos/blue sky/0 new.png").write_bytes(Path(picked[0]).read_bytes())
     rest = run(f"select @{photos} -k 3 --keep {name}").stdout.splitlines()
     assert {*picked, *rest} == set(map(str, Path("@photos").rglob("*.png")))
+
+
+def test_the_summary_counts_the_doubtful(run, blobs):
+    assert "Set aside 18 samples as doubtful." in run("select x.npy -l y.npy -k 9").stderr
+    assert "doubtful" not in run("select x.npy -k 9").stderr

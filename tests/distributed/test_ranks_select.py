@@ -284,3 +284,14 @@ def test_labels_are_judged_over_all_shards(ranks):
     assert_as_on_one_machine(ranks, X[:800], 8, labels=said, method="medoids")
     differing = 3000 + np.arange(800) % 200  # within each shard
     assert_as_on_one_machine(ranks, X[:800], 200, labels=differing, method="medoids")
+
+
+def test_the_doubted_are_counted_over_all_ranks(ranks):
+    found = ranks.select(X, 80, labels=GIVEN)
+    assert found.doubted == N - found.weights.sum()
+    assert found.doubted == pytest.approx(np.sum(GIVEN != TRUE), rel=0.1)
+    assert ranks.select(X, N - 7, labels=GIVEN).doubted == 7
+
+
+def test_robust_picks_from_whole_classes_are_those_of_one_machine(ranks):
+    assert_as_on_one_machine(ranks, X, 200, labels=TRUE, embedding=9 * np.eye(8)[TRUE])

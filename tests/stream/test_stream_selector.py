@@ -290,3 +290,11 @@ def test_a_stream_needs_no_torch():
         "assert not {'torch', 'scipy'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("n", [1000, 7000], ids=["all rows at hand", "merged"])
+def test_the_rows_that_no_pick_stands_for_are_counted_as_doubted(n):
+    result = streamed(X[:n], 50, GIVEN[:n])
+    assert result.doubted == n - result.weights.sum()
+    assert result.doubted == pytest.approx(np.sum(GIVEN[:n] != TRUE[:n]), rel=0.1)
+    assert streamed(X[:n], 50, GIVEN[:n], method="medoids").doubted == 0

@@ -22,7 +22,6 @@ from pycrust.selection.summary import Table, counted
 from pycrust.selection.trust import Evidence, assess
 from pycrust.selection.trust.ranks import places
 from pycrust.selection.weighting import scaled
-from pycrust.selection.work import Work
 
 _MOST_PAIRS = 3e8  # of a delegate and a centre, that are all compared
 # Wrong labels lie mostly on the fringe, so at the centre of a pick's clusters this trust will do.
@@ -54,9 +53,7 @@ def from_rows(rows: Table, plan: Plan, run: Run) -> StreamSelection:
         threads=run.threads,
         memory_limit=run.memory_limit,
     )
-    return _selection(
-        rows, found.indices, found.weights, found.cost, plan, found.solver, found.work
-    )
+    return _with_rows(rows, found)
 
 
 def from_clusters(clusters: Table, plan: Plan, run: Run) -> StreamSelection:
@@ -94,7 +91,11 @@ def from_clusters(clusters: Table, plan: Plan, run: Run) -> StreamSelection:
     stands_for = np.bincount(owners[rows], mass, len(picks)).astype(weights.dtype)
     distances = _mean_distances(apart, clusters["spread"][rows], plan.metric)
     cost = float(mass @ distances / (mass.sum() or 1))
-    return _selection(clusters, picks, stands_for, cost, plan, "approximate", run.ledger.stages)
+    doubted = int(clusters["count"][~trusted].sum() - np.count_nonzero(~trusted[picks]))
+    work = run.ledger.stages
+    return _with_rows(
+        clusters, Selection(picks, stands_for, cost, plan.method, "approximate", work, doubted)
+    )
 
 
 def _weighing(table: Table) -> Table:
@@ -142,15 +143,9 @@ def _mean_distances(apart: Doubles, spread: Doubles, metric: str) -> Doubles:
     return (apart + spread) / (2 if metric == "cosine" else 1)
 
 
-def _selection(
-    table: Table,
-    picks: Ints,
-    weights: NDArray[Any],
-    cost: float,
-    plan: Plan,
-    solver: str,
-    work: dict[str, Work],
-) -> StreamSelection:
-    ids, rows = table["id"][picks], table["point"][picks]
+def _with_rows(table: Table, found: Selection) -> StreamSelection:
+    """`found`, whose indices are places in `table`, with the stream's indices, rows and labels."""
+    picks = found.indices
     labels = table["label"][picks] if "label" in table else None
-    return StreamSelection(ids, weights, cost, plan.method, solver, work, rows=rows, labels=labels)
+    fields: dict[str, Any] = vars(found) | {"indices": table["id"][picks]}
+    return StreamSelection(**fields, rows=table["point"][picks], labels=labels)
