@@ -13,7 +13,7 @@ from pycrust.atomic import replacing
 from pycrust.cli.findings import Findings
 from pycrust.cli.inputs import OUTPUT, Input, choice, input_options
 from pycrust.cli.results import as_csv, identify, print_lines, write_results
-from pycrust.cli.terminal import aligned, printable
+from pycrust.cli.terminal import aligned, counted, printable
 
 _CLASSES_SHOWN = 20
 
@@ -32,8 +32,8 @@ def command(
     """List the samples of INPUT whose labels are probably wrong, the most suspect first.
 
     Each comes with its given label, its likely label and the trust in the given one, from 0 to 1.
-    The estimated share of wrong labels in each class goes to standard error. INPUT is what
-    `pycrust select` takes.
+    The estimated share of wrong labels in each class goes to standard error, with the numbers of
+    near copies and outliers. INPUT is what `pycrust select` takes.
 
     \b
     pycrust audit table.csv --labels species --top 20
@@ -67,8 +67,15 @@ def command(
         "trust": audit.trust[rows].astype(np.float64).round(4),
     }
     if output:
-        rates = {str(entry.label): entry.noise for entry in findings.classes}
-        write_results(output, columns, {"samples": len(labels), "noise_rates": rates})
+        facts = {
+            "samples": len(labels),
+            "noise_rates": {str(entry.label): entry.noise for entry in findings.classes},
+            "duplicate_groups": len(audit.duplicates),
+            "duplicates": [group.tolist() for group in audit.duplicates],
+            "outlier_count": len(audit.outliers),
+            "outliers": audit.outliers.tolist(),
+        }
+        write_results(output, columns, facts)
     else:
         print_lines([as_csv(columns)], end="")
     for line in _summary(findings):
@@ -83,9 +90,12 @@ def _summary(findings: Findings) -> list[str]:
         for c in findings.classes[:_CLASSES_SHOWN]
     ]
     rest = len(findings.classes) - _CLASSES_SHOWN
+    groups, outliers = len(findings.audit.duplicates), len(findings.audit.outliers)
     return [
         *aligned(table),
         *([f"and {rest:,} cleaner classes, which -o FILE.json lists"] if rest > 0 else []),
         f"{len(findings.audit.suspects):,} of {len(findings.labels):,} samples are suspect; about "
         f"{findings.noise:.1%} of the labels are wrong.",
+        f"Found {counted(groups, 'group')} of near copies and {counted(outliers, 'outlier')}"
+        + (", which -o FILE.json lists." if groups or outliers else "."),
     ]

@@ -21,6 +21,8 @@ def render(findings: Findings, cautions: Iterable[str] = ()) -> str:
         "classes": f"{len(findings.classes):,}",
         "suspect labels": f"{len(findings.audit.suspects):,}",
         "estimated noise": f"{findings.noise:.1%}",
+        "groups of near copies": f"{len(findings.audit.duplicates):,}",
+        "outliers": f"{len(findings.audit.outliers):,}",
     }
     tiles = "".join(
         f"<div><dt>{name}</dt><dd>{value}</dd></div>" for name, value in figures.items()
@@ -43,7 +45,7 @@ def render(findings: Findings, cautions: Iterable[str] = ()) -> str:
 <section><h2>Estimated noise by class</h2>{_classes(findings.classes)}</section>
 <section><h2>Suspect samples</h2>{_suspects(findings)}</section>
 </main>
-<footer>Made by <code>pycrust audit</code>. Each sample's nearest neighbours vote on its label, so
+<footer>Made by <code>pycrust audit</code>. Each label is judged by the samples that resemble it, so
 an unusual sample with the right label can be listed too. Look before you relabel.</footer>
 </body>
 </html>

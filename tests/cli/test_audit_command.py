@@ -116,6 +116,8 @@ def test_the_report_stays_small_on_a_large_input():
         suspects=np.arange(n // 2),
         likely=labels[::-1],
         noise_rates=dict.fromkeys(range(classes), 0.5),
+        duplicates=[],
+        outliers=[],
     )
     page = report.render(Findings("large", samples, audit))
     assert len(page) < 4_500_000
@@ -127,5 +129,17 @@ def test_a_vote_without_merit_says_so_in_the_terminal_and_the_report(run):
     np.save("x.npy", random.random((300, 8)))
     np.save("y.npy", random.integers(0, 3, 300))
     (line,) = run("audit x.npy -l y.npy -q --report r.html").stderr.splitlines()
-    assert line.startswith("Warning: neighbours share labels")
+    assert line.startswith("Warning: the data predicts the labels")
     assert line in Path("r.html").read_text(encoding="utf-8")
+
+
+def test_near_copies_and_outliers_are_counted_everywhere(run, blobs):
+    x, y, _ = blobs
+    np.save("x.npy", np.r_[x, x[[1, 1, 2]] + 1e-4, 3 * np.random.default_rng(1).random((1, 64))])
+    np.save("y.npy", np.r_[y, y[[1, 1, 2]], 0])
+    result = run("audit x.npy -l y.npy -o a.json --report r.html")
+    assert "Found 2 groups of near copies and 1 outlier," in result.stderr
+    saved = json.loads(Path("a.json").read_text())
+    assert (saved["duplicate_groups"], saved["duplicates"]) == (2, [[1, 180, 181], [2, 182]])
+    assert (saved["outlier_count"], saved["outliers"]) == (1, [183])
+    assert "groups of near copies2outliers1" in Page(Path("r.html").read_text("utf-8")).text
