@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from pycrust.models import coreset as coreset
     from pycrust.models import last_layer_gradients as last_layer_gradients
     from pycrust.replay import ReplayBuffer as ReplayBuffer
+    from pycrust.selection.curve import LearningCurve as LearningCurve
+    from pycrust.selection.curve import learning_curve as learning_curve
     from pycrust.selection.stream import StreamSelector as StreamSelector
     from pycrust.selection.trust import LabelAudit as LabelAudit
     from pycrust.selection.trust import audit_labels as audit_labels
@@ -36,6 +38,7 @@ _NUMPY_HOMES = {
     "info": "machine",
     "ReplayBuffer": "replay",
     "StreamSelector": "selection.stream",
+    **dict.fromkeys(["LearningCurve", "learning_curve"], "selection.curve"),
     **dict.fromkeys(["LabelAudit", "audit_labels", "label_trust"], "selection.trust"),
 }
 _HOMES = {

@@ -26,3 +26,6 @@ for picks in [
 ]:
     assert len(set(picks)) == 30
     assert np.mean(y[picks] == true[picks]) > 0.9
+
+curve = pycrust.learning_curve(x, y, sizes=[30])
+assert curve.suggested == 30 and curve.svg().startswith("<svg")

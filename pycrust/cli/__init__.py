@@ -12,7 +12,7 @@ import click
 from pycrust import __version__
 from pycrust.cli.terminal import one_line
 
-COMMANDS = ("select", "audit", "continual", "active", "backdoor", "bench", "demo", "info")
+COMMANDS = ("select", "audit", "curve", "continual", "active", "backdoor", "bench", "demo", "info")
 
 
 class _Commands(click.Group):

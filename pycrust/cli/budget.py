@@ -1,6 +1,7 @@
-"""Read `-k`: a count, a share, or counts by class."""
+"""Read `-k` and `--sizes`: a count, a share, or counts by class."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,6 +38,19 @@ def parse_budget(text: str) -> Budget | Each:
         "expected a count (600), a share up to 1 (0.1 or 10%), a count for every class (60/class) "
         f"or one for each class named (cat=20,dog=40), got {text!r}",
         param_hint="-k",
+    )
+
+
+def parse_sizes(text: str) -> list[int | float]:
+    """Counts and shares, with commas between them."""
+    parts = text.split(",")
+    with suppress(click.BadParameter):
+        sizes = [size for size in map(parse_budget, parts) if isinstance(size, int | float)]
+        if len(sizes) == len(parts) and all(sizes):
+            return sizes
+    raise click.BadParameter(
+        f"expected counts or shares above 0, such as 100,500,25%, got {text!r}",
+        param_hint="--sizes",
     )
 
 

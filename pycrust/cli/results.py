@@ -18,7 +18,7 @@ from pycrust.data.samples import Array, Samples
 
 FORMAT_VERSION = 1
 _ARRAY_NAMES = {"index": "indices", "weight": "weights", "label": "labels"}
-_ARRAY_NAMES |= {"id": "ids", "path": "paths", "line": "lines"}
+_ARRAY_NAMES |= {"id": "ids", "path": "paths", "line": "lines", "size": "sizes"}
 
 
 def identify(samples: Samples, rows: Array) -> dict[str, Array]:
