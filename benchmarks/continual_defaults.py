@@ -2,7 +2,7 @@
 
     python benchmarks/continual_defaults.py --data DIR --output FOLDER [--seeds 200 201]
 
-Each alternative is a change to one starting point, and meets the same splits, noise and initial
+Each alternative is a change to the defaults, and meets the same splits, noise and initial
 networks. An interrupted run resumes from FOLDER.
 """
 
@@ -29,19 +29,14 @@ from pycrust.selection.run import Run
 ROBUST, BELIEF = "pycrust.continual.methods.robust", "pycrust.replay.belief"
 RATES = "pycrust.training.defaults"
 NO_MIRROR = {"small": replace(PRESETS["small"], augment=Jitter())}
-FIRST, REVIEW = f"{BELIEF}._UNNAMED", f"{ROBUST}._REVIEW_UNNAMED"
-START = {FIRST: 0.75, REVIEW: 0.55}  # where it differs from the defaults
 ALTERNATIVES = {
-    "start": {},
+    "defaults": {},
     "half the rates": {f"{RATES}._FROM_SCRATCH": 4e-3, f"{RATES}._LOGIT_STEP": 0.075},
     "no mirror": {"pycrust.experiments.continual.PRESETS": NO_MIRROR},
-    "lenient first vote": {FIRST: 0.55},
-    "lenient reviews": {REVIEW: 0.45},
-    "both lenient": {FIRST: 0.55, REVIEW: 0.45},
     "keep from trust 0.5": {f"{BELIEF}._SURE": 0.5},
     "keep from trust 0.9": {f"{BELIEF}._SURE": 0.9},
     "no margin": {f"{ROBUST}._MARGIN": 0},
-    "network's say 1/3": {f"{ROBUST}._NETWORK_SAY": 1 / 3, f"{ROBUST}._HEAD_SAY": 1 / 3},
+    "relabel from 0.8": {f"{ROBUST}._RELABEL": 0.8},
     "no smoothing": {f"{ROBUST}._SMOOTHING": 0},
 }
 # The data, and the share of labels that are flipped.
@@ -104,21 +99,21 @@ class Trial:
         name, noise = PROBLEMS[job["problem"]]
         trial = ContinualTrial(split(name, self.folder, job["seed"]))
         with ExitStack() as changes:
-            for constant, value in (START | ALTERNATIVES[job["choice"]]).items():
+            for constant, value in ALTERNATIVES[job["choice"]].items():
                 changes.enter_context(mock.patch(constant, value))
             return trial(FIXED | job | {"method": "robust", "noise": noise}, unfinished, report)
 
 
 def comparison(runs):
-    """The start's accuracy, each alternative's gain, and its mean gain ± standard error."""
+    """The defaults' accuracy, each alternative's gain, and its mean gain ± standard error."""
     groups = tables.grouped(runs, ["choice"])
     problems = list(dict.fromkeys(run["problem"] for run in runs))
     scores = {
         choice: np.reshape([run["accuracy"] for run in group], (len(problems), -1))
         for (choice,), group in groups.items()
     }
-    base = scores.pop("start")
-    rows = [["", *problems, "all"], ["start", *(f"{mean:.3f}" for mean in base.mean(1)), ""]]
+    base = scores.pop("defaults")
+    rows = [["", *problems, "all"], ["defaults", *(f"{mean:.3f}" for mean in base.mean(1)), ""]]
     for choice, score in scores.items():
         gain = score - base
         overall = f"{gain.mean():+.4f} ± {gain.std(ddof=1) / gain.size**0.5:.4f}"
@@ -135,7 +130,7 @@ def main():
     parser.add_argument("--choices", nargs="+", choices=ALTERNATIVES, default=list(ALTERNATIVES))
     parser.add_argument("--jobs", type=int)
     options = parser.parse_args()
-    choices = ["start", *options.choices]
+    choices = ["defaults", *options.choices]
     jobs = sweep.grid(choice=choices, problem=options.problems, seed=options.seeds)
     folder = sweep.claim(options.output)
     runs = sweep.sweep(Trial(options.data), jobs, folder, processes=options.jobs)

@@ -213,7 +213,8 @@ class Witnesses::Hearing {
     }
     // A sample's own class is one voter short, which tells in a class of two or three.
     const int64_t given = all_.evidence_.codes[i], size = all_.members()[given].size;
-    candidate(given).evidence[kVote] *= size / std::max(size - 1.0f, 1.0f);
+    const bool tied = all_.evidence_.neighbours.distances[i * k + k - 1] == 0;  // so none is missed
+    if (!tied && (size == 2 || size == 3)) candidate(given).evidence[kVote] *= size / (size - 1.0f);
     for (Candidate& one : candidates_) one.evidence[kVote] = std::sqrt(one.evidence[kVote]);
   }
 
@@ -314,7 +315,7 @@ void Witnesses::hear(const std::vector<Vote>& votes, const Weights& weights,
                      std::vector<Shortlist>& out) const {
   const int64_t n = votes.size(), panel = panel_.size();
   std::optional<Centroids> centroids;
-  double variance = 1e-12;  // of a sample's cosines
+  double variance = 1e-6;  // of a sample's cosines; any less would be rounding
   if (evidence_.embedding.values) {
     centroids.emplace(*this, votes);
     const int64_t count = std::min<int64_t>(n, 512);

@@ -25,12 +25,13 @@ constexpr int kSteps = 3;  // of the fit, in a round
 constexpr Weights kUsualWeights = {6, 2, 0.5}, kPrecisions = {0.05, 0.3, 2};
 constexpr double kHeaviest = 40, kMildVote = 5;
 
-// Where classes are yet to come, a sample may belong to none. That outcome scores this share of
-// what the sound members of the given class do, ...
-constexpr double kUnnamedScore = 0.75;
-// ... and is this many times as frequent as the wrong labels that can be seen, up to even odds.
-constexpr double kUnnamedPerSeen = 10;
-constexpr double kBelievedOdds = 30;  // in favour of a label that was believed before
+// Where classes are yet to come, a sample may belong to none. That outcome is as likely as a class
+// whose score is this share of what its sound members get, ...
+constexpr double kUnnamedScore = 0.8;
+// ... and its log odds fall at this slope. The fitted weights would be too timid: samples of
+// unnamed classes make all evidence look weak.
+constexpr double kUnnamedSlope = 13;
+constexpr double kBelievedOdds = 15;  // in favour of a label that was believed before
 
 class Judge {
  public:
@@ -65,7 +66,8 @@ class Judge {
       }
       if (round == 1) appraise(verdict);
       if (evidence_.believed) consider_unnamed();
-      const int fewest = evidence_.believed ? 3 : evidence_.held_out ? 2 : 1;
+      if (evidence_.believed && round == 2) break;  // an unnamed class would pass for a swap
+      const int fewest = evidence_.believed || evidence_.held_out ? 2 : 1;
       if (round >= fewest && round >= std::min(noise_->swapped(), 0.5) * kRoundsPerSwap + 0.9)
         break;
       revise_votes();
@@ -166,7 +168,9 @@ class Judge {
     double judged = 0, agreeing = 0;
     for (int64_t i = 0; i < n_; ++i) {
       if (!classmates(i)) continue;
-      const int top = likeliest(chances_[i]);
+      Chances chances = chances_[i];
+      chances[0] *= 0.9f;  // a tie is no agreement
+      const int top = likeliest(chances);
       ++judged, agreeing += !top, ++given[evidence_.codes[i]], ++guessed[lists_[i].classes[top]];
     }
     if (!judged) return;
@@ -182,7 +186,17 @@ class Judge {
     verdict.agreement = (agreeing / judged - chance) / (1 - chance + 1e-9);
   }
 
-  // Sets each label's odds of hiding a class that has no name yet.
+  // The odds that sample i belongs to an unnamed class rather than to that of `slot`.
+  double unnamed_odds(int64_t i, int slot) const {
+    const int32_t c = lists_[i].classes[slot];
+    // A small class shows few of its poses, so a right label may well lack support.
+    const double support = lists_[i].score(slot, weights_) / levels_[c] + 1.0 / members_[c].size;
+    return unnamed_prior_ *
+           std::exp(kUnnamedSlope * (kUnnamedScore - std::clamp(support, 0.0, 2.0)));
+  }
+
+  // Sets each label's odds of hiding a class that has no name yet. Anchors never belong to one, so
+  // the prior odds are fitted by EM, up to even.
   void consider_unnamed() {
     std::vector<double> scores(members_.count), sound(members_.count);
     for (int64_t i = 0; i < n_; ++i) {
@@ -192,13 +206,25 @@ class Judge {
     }
     const double usual = std::accumulate(scores.begin(), scores.end(), 0.0) /
                          std::accumulate(sound.begin(), sound.end(), 1e-9);
-    const double share = std::min(kUnnamedPerSeen * noise_->rate(), 0.5);
-    each_sample([&](int64_t i) {
-      const int64_t c = evidence_.codes[i];
-      const double level = (scores[c] + usual) / (sound[c] + 1);
-      unnamed_[i] = share / (1 - share) / (evidence_.believed[i] ? kBelievedOdds : 1) *
-                    std::exp(std::min(kUnnamedScore * level - lists_[i].score(0, weights_), 40.0));
-    });
+    levels_.resize(members_.count);
+    for (int64_t c = 0; c < members_.count; ++c) {
+      levels_[c] = std::max((scores[c] + usual) / (sound[c] + 1), 1e-9);
+    }
+    unnamed_prior_ = 1;
+    each_sample([&](int64_t i) { unnamed_[i] = unnamed_odds(i, 0); });
+    unnamed_prior_ = 0.25;
+    for (int step = 0; step < 20; ++step) {
+      double hidden = 1e-3, named = 1;
+      for (int64_t i = 0; i < n_; ++i) {
+        if (evidence_.believed[i]) continue;
+        const double chance = 1 / (1 + unnamed_prior_ * unnamed_[i]);
+        hidden += 1 - chance, named += chance;
+      }
+      unnamed_prior_ = std::min(hidden / named, 1.0);
+    }
+    for (int64_t i = 0; i < n_; ++i) {
+      unnamed_[i] *= unnamed_prior_ / (evidence_.believed[i] ? kBelievedOdds : 1);
+    }
   }
 
   // Only swaps are corrected. Other errors cancel out among the voters, and a corrected vote is in
@@ -235,6 +261,7 @@ class Judge {
       const double wrong = std::accumulate(&chances[1], &chances[0] + kSlots, 1e-300);
       log_odds[i] = std::log(wrong / chances[0]);
       verdict.rivals[i] = lists_[i].classes[rival], verdict.rival_trust[i] = chances[rival] / wrong;
+      if (evidence_.believed) verdict.rival_trust[i] /= 1 + unnamed_odds(i, rival);
       for (int slot = 1; slot < kSlots; ++slot) {
         rates[i] += chances[slot] * std::log(likelihoods[slot] / likelihoods[0]);
       }
@@ -248,9 +275,7 @@ class Judge {
     for (int64_t i = 0; i < n_; ++i) {
       log_odds[i] += noise_->bias() * (log_odds[i] - usual);
       if (!evidence_.believed) continue;
-      const double named = std::exp(std::min(log_odds[i], 80.0)),
-                   all = named + unnamed_[i] + 1e-300;
-      log_odds[i] = std::log(all), verdict.rival_trust[i] *= named / all;
+      log_odds[i] = std::log(std::exp(std::min(log_odds[i], 80.0)) + unnamed_[i] + 1e-300);
     }
     if (evidence_.shaped)
       verdict.memorised = expose_memorised(evidence_, members_, lists_, log_odds, algebra_);
@@ -277,6 +302,8 @@ class Judge {
   std::vector<Shortlist> lists_;
   std::vector<Chances> chances_, posteriors_;  // of each slot, before and after the label is seen
   std::vector<float> unnamed_;
+  std::vector<double> levels_;  // the score that each class's sound members get
+  double unnamed_prior_ = 0;
   std::optional<NoiseModel> noise_;
 };
 

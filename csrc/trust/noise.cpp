@@ -11,13 +11,15 @@
 namespace pycrust::trust {
 namespace {
 
-// The anchors are this share of all samples, or this many. For swaps, they are half of each class.
-constexpr double kSureShare = 0.1;
+// The anchors are the samples with less doubt than this, and at least this share or number of the
+// surest. For swaps, they are half of each class.
+constexpr double kBeyondDoubt = 0.002, kSureShare = 0.1;
 constexpr int64_t kFewestSure = 100;
 // Where classes overlap, even the anchors hold some hard samples: up to this share of the overlap.
 constexpr double kOverlapAmongSure = 0.04;
 // No data is taken for cleaner than this, or one blatant error would be put down to the evidence.
 constexpr double kLeastNoise = 0.01;
+constexpr double kFewErrors = 10;
 
 // The chance of all but the likeliest class, summed so that small ones keep their order.
 float doubt(const Chances& chances) {
@@ -66,13 +68,18 @@ NoiseModel::NoiseModel(const std::vector<Shortlist>& lists, const std::vector<Ch
 
 void NoiseModel::measure(const std::vector<Chances>& chances) {
   const int64_t n = judged_.size(), half = (n + 1) / 2;
-  // A network is surest of the samples whose labels suit it, so the first few are no fair draw.
-  const int64_t sure =
-      shaped_ ? half : std::min(half, std::max<int64_t>(kSureShare * n, kFewestSure));
   std::vector<Ranked> order(n);
-  for (int64_t at = 0; at < n; ++at) order[at] = ranked(chances[judged_[at]], judged_[at]);
-  std::nth_element(order.begin(), order.begin() + half, order.end());
-  std::nth_element(order.begin(), order.begin() + sure, order.begin() + half);
+  int64_t sure = 0;
+  for (int64_t at = 0; at < n; ++at) {
+    order[at] = ranked(chances[judged_[at]], judged_[at]);
+    sure += doubt(chances[judged_[at]]) < kBeyondDoubt;
+  }
+  // A network is surest of the samples whose labels suit it, so the first few are no fair draw.
+  const int64_t fewest = shaped_ ? half : std::max<int64_t>(kSureShare * n, kFewestSure);
+  sure = std::max(sure, std::min(half, fewest));
+  const auto [near, far] = std::minmax(sure, half);
+  std::nth_element(order.begin(), order.begin() + far, order.end());
+  std::nth_element(order.begin(), order.begin() + near, order.begin() + far);
 
   // Half of the blunders name a class in the lower half of the ranking, and next to nothing else
   // does but a swap. So they can be counted on far more samples than the anchors.
@@ -100,7 +107,8 @@ void NoiseModel::measure(const std::vector<Chances>& chances) {
   structure_ = beyond_doubt > 0 ? std::min(2 * beyond_doubt / rest, 1.0) : 0;
   bias_ = std::clamp(blunders[1] / (n - half + 1e-9) / blunders_ - 1, structure_, 1.0);
   // Too few errors do not show their kind, which is then taken to be halfway between the two.
-  bias_ = std::max(bias_, 0.5 * kLeastNoise / blunders_);
+  const double few = std::min(1.0, kFewErrors / (blunders_ * lists_.size()));
+  bias_ = std::max(bias_, 0.5 * std::max(few, kLeastNoise / blunders_));
   // Errors that are neither hard samples nor clearly of another kind count as blunders.
   blunders_ += (1 - structure_) * std::max(rest - kOverlapAmongSure * overlap, 0.0);
   set_rates();

@@ -3,6 +3,7 @@
 import numpy as np
 
 from pycrust.selection.arrays import Bools, Doubles, Ints
+from pycrust.selection.trust import Verdict
 from pycrust.selection.trust.ranks import places
 
 # The trust that a kept sample needs. Any higher, and the hard poses go unrepresented.
@@ -14,10 +15,11 @@ def passed(earlier: Doubles, n: int) -> Bools:
     return np.concatenate([earlier > 0.5, np.zeros(n - len(earlier), bool)])
 
 
-def believed(trust: Doubles, codes: Ints) -> Bools:
-    """The labels that are sure enough to keep.
+def believed(verdict: Verdict, codes: Ints) -> Bools:
+    """The labels that are sure enough to keep, on rows that are no outliers.
 
     Between two classes that look alike hardly any is, so half of each class's right ones count too.
     """
+    trust = verdict.trust
     sure: Bools = (trust >= _SURE) | (places(trust, codes) <= np.bincount(codes, trust)[codes] // 2)
-    return sure
+    return sure & ~verdict.outlier

@@ -25,10 +25,10 @@ _FORMAT = Format("pycrust.ReplayBuffer", "1", "replay buffer")
 class ReplayBuffer(Synchronized):
     """At most `capacity` samples that stand for all those seen, and whose labels can be believed.
 
-    Each update lets neighbours vote on the labels of the new samples and the held ones, then runs
-    k-medoids among the believed, with an equal share for each class. While the believed are too few
-    to fill the buffer, the likeliest of the others wait in it for more evidence. Threads may share
-    a buffer.
+    Each update judges the labels of the new samples and the held ones together, then runs k-medoids
+    among the believed, with an equal share for each class. While the believed are too few to fill
+    the buffer, the likeliest of the others wait in it for more evidence. Outliers are never kept.
+    Threads may share a buffer.
 
     Attributes:
         x, y: the held samples, as arrays or as tensors on the device that they came from.
@@ -59,7 +59,7 @@ class ReplayBuffer(Synchronized):
         Args:
             x: n inputs of one shape, as an array or a tensor. The buffer keeps copies.
             y: n labels, as numbers, strings or one-hot rows, which are held as their numbers.
-            embedding: the space to vote and cover in, in place of the inputs: n rows, or a
+            embedding: the space to judge and cover in, in place of the inputs: n rows, or a
                 function from a batch of inputs to rows, which is applied to held samples too.
         """
         with model_lock() if callable(embedding) else nullcontext():  # it may run a model
@@ -77,10 +77,10 @@ class ReplayBuffer(Synchronized):
         space = input_space(on_host(inputs, "x") if given is None else given, self._run)
         passed = belief.passed(self.trust, len(ids))
         verdict = judge(Evidence(codes, space, believed=passed), self._run)
-        trust = np.where(verdict.outlier, 0, verdict.trust)
-        rows = by_medoids(space, codes, belief.believed(trust, codes), self.capacity, self._run)
+        trust, believed = verdict.trust, belief.believed(verdict, codes)
+        rows = by_medoids(space, codes, believed, self.capacity, self._run)
         if room := self.capacity - len(rows):
-            others = np.delete(np.arange(len(ids)), rows)
+            others = np.setdiff1d(np.flatnonzero(~verdict.outlier), rows, assume_unique=True)
             rows = np.concatenate([rows, others[np.argsort(-trust[others], kind="stable")[:room]]])
 
         stored = None if given is None or callable(embedding) else given[rows]

@@ -15,13 +15,18 @@ _PART_VALUES = 1 << 18  # that are worked on at once, so that they stay in the c
 
 
 def input_space(x: NDArray[Any], run: Run) -> Space:
-    """Images shrunk and free of their brightness and contrast; anything else as flat rows."""
+    """Images shrunk and free of their brightness and contrast; anything else standardised."""
     if x.ndim == 4 and x.shape[3] <= _MOST_CHANNELS:
         x = np.moveaxis(x, 3, 1)
     if x.ndim > 2 and min(x.shape[-2:]) >= _GRID:
         cells = _shrunk(x).reshape(len(x), -1)
-        x = _unit(cells - cells.mean(1, keepdims=True))
-    return as_space(x.reshape(len(x), -1), "euclidean", "embedding", run)
+        return feature_space(_unit(cells - cells.mean(1, keepdims=True)), run)
+    # Doubles stay doubles: a large offset would leave a float no digits for the differences.
+    rows = x.reshape(len(x), -1).astype(np.result_type(x, np.float32))
+    rows -= rows.mean(0, np.float64).astype(rows.dtype)
+    spread = np.sqrt(np.einsum("nd,nd->d", rows, rows, dtype=np.float64) / len(rows))
+    rows /= np.where(spread > 0, spread, 1).astype(rows.dtype)
+    return as_space(rows, "euclidean", "embedding", run)
 
 
 def feature_space(features: Floats, run: Run) -> Space:

@@ -112,6 +112,14 @@ def test_replay_remembers_what_naive_training_forgets():
     assert min(accuracy.values()) > 0.8
 
 
+def test_robust_keeps_no_outlier():
+    learner, (x, y) = Learner(network(), memory=300, settings=QUICK), blobs([0, 1, 2], 80)
+    x[:3] = 30 * torch.randn(3, 12, generator=torch.Generator().manual_seed(1))
+    learner.learn((x, y))
+    assert learner.buffer.ids.min() >= 3
+    assert len(learner.buffer) > 230
+
+
 def test_a_rare_class_is_learned_and_kept():
     learner = Learner(network(), memory=20, settings=QUICK)
     learner.learn(tuple(map(torch.cat, zip(blobs([0, 1], 150), blobs([2], 3), strict=True))))

@@ -52,8 +52,7 @@ def test_clean_labels_are_believed_and_every_mode_is_covered(scale, offset):
 
 @pytest.mark.parametrize("n", [300, 3000])
 @pytest.mark.parametrize("noise_scale", [1e-3, 1e3])
-def test_the_vote_finds_the_better_view_whether_it_is_the_plain_or_the_normalised(n, noise_scale):
-    """Loud columns drown the plain rows; a host of quiet ones drowns the normalised."""
+def test_neither_a_few_loud_columns_nor_many_quiet_ones_hide_the_classes(n, noise_scale):
     data, width = blobs(n, rate=0.4), 2000 if noise_scale < 1 else 3
     idle = noise_scale * np.random.default_rng(1).standard_normal((n, width), np.float32)
     buffers = [pycrust.ReplayBuffer(60, threads=threads) for threads in (1, 3)]
@@ -63,7 +62,22 @@ def test_the_vote_finds_the_better_view_whether_it_is_the_plain_or_the_normalise
     assert buffers[0].trust.tolist() == buffers[1].trust.tolist()
 
 
-def test_a_class_of_one_that_the_trial_of_views_misses_is_kept():
+def test_every_mode_is_covered_whatever_the_units_of_the_columns():
+    data, buffer = blobs(), pycrust.ReplayBuffer(6)
+    buffer.update(data.x * np.logspace(-3, 3, 10), data.y // 3)
+    assert sorted(data.y[buffer.ids]) == list(range(6))
+
+
+@pytest.mark.parametrize("capacity", [60, 600])
+def test_outliers_are_not_kept_even_if_there_is_room(capacity):
+    data, buffer = blobs(300), pycrust.ReplayBuffer(capacity)
+    data.x[:3] = 30 * np.random.default_rng(1).normal(size=(3, 10))
+    buffer.update(data.x, data.y)
+    assert buffer.ids.min() >= 3
+    assert len(buffer) == min(capacity, 297)
+
+
+def test_a_class_of_one_among_thousands_is_kept():
     x, buffer = blobs(9000).x, pycrust.ReplayBuffer(4)
     buffer.update(x, np.arange(9000) == 1)
     assert 1 in buffer.ids
@@ -111,7 +125,7 @@ def test_tensors_stay_tensors_and_are_copied():
 
 
 @pytest.mark.parametrize("as_function", [False, True])
-def test_the_embedding_is_the_space_of_the_vote(as_function):
+def test_the_embedding_is_where_labels_are_judged(as_function):
     data, buffer = blobs(600, 3, 0.3), pycrust.ReplayBuffer(30)
     arrivals = np.split(np.arange(600), 2)
     for rows in arrivals:

@@ -175,6 +175,13 @@ def test_features_that_say_nothing_accuse_nobody(classes, width):
         assert len(audit_labels(x, y).suspects) == 0
 
 
+@pytest.mark.parametrize("size", [1, 2, 3, 60])
+def test_equal_rows_accuse_nobody(size):
+    with pytest.warns(RuntimeWarning, match="chance"):
+        audit = audit_labels(np.ones((240, 5)), (np.arange(240) // size % 120).astype(str))
+    assert len(audit.suspects) == 0
+
+
 def test_rows_beyond_the_memory_limit_vote_in_parts():
     x, y = blobs([3000] * 5, width=8, spread=3)
     labels = flip(y, 0.3)

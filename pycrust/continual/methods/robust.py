@@ -1,6 +1,6 @@
-"""Vote, train on the believed, judge again with what the network has learned, and cover."""
+"""Judge, train on the believed, judge again with what the network has learned, and cover."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 
@@ -16,7 +16,7 @@ from pycrust.replay.quotas import by_medoids
 from pycrust.replay.spaces import feature_space, input_space
 from pycrust.selection.arrays import Bools, Doubles, Ints, as_rows, on_host
 from pycrust.selection.run import Run
-from pycrust.selection.space import Space
+from pycrust.selection.space import Space, as_space
 from pycrust.selection.trust import Evidence, Opinion, Verdict, judge
 
 _REVIEWS = (0.3, 0.6)  # how far into training the labels are judged again
@@ -25,12 +25,11 @@ _FULL_CLASS = 20  # samples from which a class is drawn as often as any other
 # A few stored samples are soon memorised, and their class then loses its other members to the large
 # new classes. So it must win by this times the log of the ratio of their sizes (Menon et al. 2021).
 _MARGIN = 0.4
-_RELABEL = 0.8  # how sure a correction must be
+_RELABEL = 0.9  # how sure a correction must be
 
 
 @dataclass(frozen=True)
 class _Belief:
-    trust: Doubles  # that the given label is right
     labels: Ints  # to train on
     weights: Doubles  # 0 for a sample that is left out
     offsets: Tensor  # added to each class's logit in training
@@ -41,34 +40,34 @@ def learn(lesson: Lesson) -> Kept:
     screen = screening.screen(lesson, run)
     lesson = screen.lesson
     held = passed(lesson.columns.get("trust", torch.zeros(0)).numpy(), len(lesson.y))
-    first = _first_verdict(lesson, held, run)
-    belief = _belief(lesson, replace(first, trust=np.maximum(first.trust, held)), relabel=False)
+    unshaped, verdict = _first_verdict(lesson, held, run)
 
     epochs = lesson.settings.all_epochs
     trainer = lesson.trainer(epochs)
     reviews = sorted({round(share * epochs) for share in _REVIEWS})
     for start, end in pairwise([0, *reviews, epochs]):
         if start:
-            belief = _belief(lesson, _review(lesson, first, held, run), relabel=True)
+            verdict = _review(lesson, unshaped, held, run)
+        belief = _belief(lesson, verdict)
         rows, loss = np.flatnonzero(belief.weights), partial(_loss, lesson, belief)
         # Drawn together, since an epoch in between would leave the caches cold.
         for batches in [lesson.batches(rows, belief.weights[rows]) for _ in range(start, end)]:
             trainer.epoch(batches, loss)
 
-    among, columns = screen.shortlist(believed(belief.trust, lesson.y))
+    among, columns = screen.shortlist(believed(verdict, lesson.y))
     space = _look(lesson, run)[0]
     rows = by_medoids(space, lesson.y, among, lesson.capacity, run)
-    stored = {"trust": belief.trust, **columns}
+    stored = {"trust": verdict.trust, **columns}
     return Kept(screen.rows[rows], {name: torch.from_numpy(stored[name][rows]) for name in stored})
 
 
-def _first_verdict(lesson: Lesson, held: Bools, run: Run) -> Verdict:
-    """In the best of the spaces that the new labels have not shaped."""
+def _first_verdict(lesson: Lesson, held: Bools, run: Run) -> tuple[Space, Verdict]:
+    """The best of the spaces that the new labels have not shaped, and the verdict there."""
     spaces = [input_space(on_host(lesson.x, "data"), run), _look(lesson, run)[0]]
     if lesson.embedding is not None:
         spaces.append(input_space(lesson.embedding, run))
-    verdicts = (judge(Evidence(lesson.y, space, believed=held), run) for space in spaces)
-    return max(verdicts, key=lambda verdict: verdict.agreement)
+    tried = ((space, judge(Evidence(lesson.y, space, believed=held), run)) for space in spaces)
+    return max(tried, key=lambda pair: pair[1].agreement)
 
 
 def _look(lesson: Lesson, run: Run) -> tuple[Space, Opinion]:
@@ -78,27 +77,23 @@ def _look(lesson: Lesson, run: Run) -> tuple[Space, Opinion]:
     return feature_space(features, run), opinion
 
 
-def _review(lesson: Lesson, first: Verdict, held: Bools, run: Run) -> Verdict:
-    """The mean of the first verdict and one by what the network has learned."""
-    second = judge(Evidence(lesson.y, *_look(lesson, run), believed=held), run)
-    return replace(
-        second,
-        trust=(first.trust + second.trust) / 2,
-        rival_trust=(first.rival_trust * (first.rival == second.rival) + second.rival_trust) / 2,
-        outlier=first.outlier & second.outlier,
-    )
+def _review(lesson: Lesson, unshaped: Space, held: Bools, run: Run) -> Verdict:
+    """Judge by the network's new features beside the first space, and by its outputs."""
+    features, opinion = _look(lesson, run)
+    both = np.hstack([unshaped.features.values, features.features.values])
+    space = as_space(both, "euclidean", "features", run)
+    return judge(Evidence(lesson.y, space, opinion, believed=held), run)
 
 
-def _belief(lesson: Lesson, verdict: Verdict, *, relabel: bool) -> _Belief:
-    given, corrected = lesson.y, verdict.rival_trust
-    trust = np.where(verdict.outlier, 0, verdict.trust)
-    kept = (trust > 0.5) | believed(trust, given)
-    swapped = ~kept & ~verdict.outlier & (corrected > _RELABEL) & relabel
+def _belief(lesson: Lesson, verdict: Verdict) -> _Belief:
+    given, trust, corrected = lesson.y, verdict.trust, verdict.rival_trust
+    kept = (trust > 0.5) & ~verdict.outlier | believed(verdict, given)
+    swapped = ~kept & ~verdict.outlier & (corrected > _RELABEL)
     labels = np.where(swapped, verdict.rival, given)
     weights = kept * np.maximum(trust, 0.5) ** 2 + swapped * corrected
     sizes = np.maximum(np.bincount(labels, weights, len(lesson.counts)), _FULL_CLASS)
     offsets = lesson.classifier.place(torch.from_numpy(_MARGIN * np.log(sizes)))
-    return _Belief(trust, labels, weights / sizes[labels], offsets)
+    return _Belief(labels, weights / sizes[labels], offsets)
 
 
 def _loss(lesson: Lesson, belief: _Belief, rows: Ints) -> Tensor:

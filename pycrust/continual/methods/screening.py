@@ -1,8 +1,8 @@
 """Doubt images whose labels may well be right: the ruined ones, and those that carry a mark.
 
-A vote finds neither. Ruined images agree with one another as often as not, and a poisoned one keeps
-its true label. Covering would even favour both, since they are unlike the rest. Nothing here knows
-a class, or the shape or place of a mark.
+The trust model finds neither. Ruined images agree with one another as often as not, and a poisoned
+one keeps its true label. Covering would even favour both, since they are unlike the rest. Nothing
+here knows a class, or the shape or place of a mark.
 """
 
 from dataclasses import dataclass, replace

@@ -14,7 +14,7 @@ from pycrust.selection.space import Space
 from pycrust.selection.trust.evidence import Evidence
 
 VOTERS = 32
-_ROW_BYTES = 24 * VOTERS + 450  # the neighbour lists twice, then the model's own arrays
+_ROW_BYTES = 20 * VOTERS + 420  # the neighbour lists and their weights, then the model's own arrays
 _RESULT_BYTES = 48  # for each row of the whole: the verdict, and its place in a part
 _FEWEST_ROWS = 2000  # that must fit; in smaller parts the limit would decide more than the data
 _STRANDS = 64
@@ -66,9 +66,9 @@ def _parts(evidence: Evidence, rows: Ints, run: Run) -> list[Ints]:
     classes = int(evidence.codes.max(initial=0)) + 1
     if space.metric != "precomputed":
         embedded = 4 * (_core.embedding_width(n, space.width) + _core.EMBEDDING_EXTRAS)
-        each += 2 * embedded + (8 * space.width if space.features.device is not None else 0)
+        each += embedded + (8 * space.width if space.features.device is not None else 0)
         fixed = _core.embedding_scratch(n, space.width, run.threads)
-        fixed += 4 * classes * space.width * evidence.shaped
+        fixed += classes * (embedded + 64 + 4 * space.width * evidence.shaped)
     if evidence.opinion:
         each += 8 * (evidence.opinion.outputs.shape[1] + classes)
     run.holding(fixed + min(n, _FEWEST_ROWS) * each)  # refuses a limit that is too small
@@ -111,9 +111,10 @@ def _judge_part(evidence: Evidence, rows: Ints, verdict: Verdict, run: Run) -> N
     speaking = speakers == np.arange(len(rows))
     places = speaking.cumsum() - 1
     if not speaking.all():
-        near, apart = _without_copies(space, near[speaking], apart[speaking], speaking, run)
-        near = np.where(near < 0, -1, places[near])
-        embedded = None if embedded is None else embedded[speaking]
+        near, apart = _compacted(near, speaking), _compacted(apart, speaking)
+        _drop_copies(space, near, apart, speaking, run)
+        near[:] = np.append(places, -1)[near]
+        embedded = None if embedded is None else _compacted(embedded, speaking)
     kept, opinion = rows[speaking], evidence.opinion
     shaped = given.take(np.flatnonzero(speaking)) if evidence.shaped and given else None
     found = run.call(
@@ -157,10 +158,17 @@ def _searchable(embedded: Floats, device: Any, run: Run) -> Space:
     return Space(as_rows(rows, "embedding", run), "euclidean")
 
 
-def _without_copies(
-    space: Space, near: Ints, apart: Floats, speaking: Bools, run: Run
-) -> tuple[Ints, Floats]:
-    """The speakers' lists with -1 for the silent. One that loses a quarter is made anew."""
+def _compacted[A: (Ints, Floats)](values: A, kept: Bools) -> A:
+    """values[kept], in the same memory."""
+    rows = np.flatnonzero(kept)
+    for at in range(0, len(rows), 1024):
+        part = rows[at : at + 1024]
+        values[at : at + len(part)] = values[part]
+    return values[: len(rows)]
+
+
+def _drop_copies(space: Space, near: Ints, apart: Floats, speaking: Bools, run: Run) -> None:
+    """Put -1 for the silent in the speakers' lists. One that loses a quarter is made anew."""
     silent, speakers, width = ~speaking[near], np.flatnonzero(speaking), near.shape[1]
     near[silent] = -1
     if len(starved := np.flatnonzero(4 * silent.sum(1) > width)):
@@ -168,4 +176,3 @@ def _without_copies(
         found, distances = nearest(space, speakers, speakers[starved], count, run, skip_self=True)
         near[starved], apart[starved] = -1, distances[:, -1:]
         near[starved, :count], apart[starved, :count] = found, distances
-    return near, apart
