@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import realdata
+from labelled import cifar10, flip
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
@@ -22,15 +23,6 @@ CLASSES = 10
 PIXEL_ROWS = 5000
 NOISES = [("clean", 0.0), ("symmetric", 0.2), ("symmetric", 0.4), ("pair", 0.2), ("pair", 0.4)]
 IMBALANCED_NOISES = [("clean", 0.0), ("symmetric", 0.4), ("pair", 0.4)]
-
-
-def cifar_features(folder):
-    """The CIFAR-10 embeddings, centred and of unit length, and the labels that go with them."""
-    features = realdata.shared(folder, "cifar10_features")
-    train, test = (features[name].astype(np.float32) for name in ("h_train", "h_test"))
-    centred = [rows - train.mean(0) for rows in (train, test)]
-    train, test = (rows / np.linalg.norm(rows, axis=1, keepdims=True) for rows in centred)
-    return train, test, realdata.shared(folder, "cifar10")
 
 
 def score(x, given, true, picks, x_test, y_test):
@@ -51,12 +43,11 @@ def print_head(*cells):
 
 def crowd(folder, seeds):
     """CIFAR-10 embeddings with the crowd's labels; only `random` depends on the seed."""
-    x, x_test, labels = cifar_features(folder)
-    true, y_test = labels["y_train"], labels["y_test"]
+    data = cifar10(folder)
+    x, x_test, true, y_test = data.x, data.x_test, data.y, data.y_test
     methods = {"random": seeds, "medoids": [0], "central": [0], "robust": [0]}
     print_head("Labels", "k", *methods, "medoids on the right labels only")
-    for name in ["worse_label", "aggre_label", "y_train"]:
-        given = labels[name]
+    for name, given in [*reversed(data.crowd.items()), ("clean", true)]:
         for k in [200, 1000]:
             cells = []
             for method, repeats in methods.items():
@@ -83,11 +74,6 @@ def draw(y, imbalance, rng):
     rows = rng.permutation(len(y))[:PIXEL_ROWS]
     kept = imbalance ** -(rng.permutation(CLASSES) / (CLASSES - 1))
     return rows[rng.random(len(rows)) < kept[y[rows]]]
-
-
-def flip(y, noise, rate, rng):
-    shift = 1 if noise == "pair" else rng.integers(1, CLASSES, len(y))
-    return np.where(rng.random(len(y)) < rate, (y + shift) % CLASSES, y)
 
 
 def pixels(folder, seeds, k):
@@ -126,13 +112,11 @@ def pixels(folder, seeds, k):
 
 def fitted(seed):
     """Purity of `coreset` while a small CNN learns 40% of flipped labels by heart."""
-    import labelled
     import payoff
     import torch
 
-    task = payoff.images(realdata.fashion_mnist(), 3000)
-    x, true = task.x, torch.tensor(task.y)
-    given = torch.tensor(labelled.flip(task.y, "uniform", 0.4, np.random.default_rng(seed)))
+    x, true = payoff.load("train", 3000)
+    given = payoff.flip(true, 0.4, seed)
     torch.manual_seed(seed)
     model = payoff.network()
     selectors = {
@@ -142,7 +126,7 @@ def fitted(seed):
         "robust, pixels as embedding": {"embedding": x.flatten(1)},
     }
     print_head("Epochs", "Given labels fitted", *selectors)
-    for epoch in payoff.train(model, x, given, payoff.RandomShare(3000, 3000, seed), 30):
+    for epoch in payoff.train(model, pycrust.CoresetSampler(model, (x, given), 1.0, warmup=30), 30):
         if epoch + 1 in (3, 9, 15, 30):
             picks = [pycrust.coreset(model, (x, given), 300, **o) for o in selectors.values()]
             purities = [f"{(given == true)[p.indices].float().mean():.2f}" for p in picks]

@@ -12,6 +12,7 @@ from pathlib import Path
 
 PARTS = {
     "labels": "wrong_labels",
+    "picks": "one_shot",
     "queries": "active_strategies",
     "attacks": "attack_strength",
     "ewc": "ewc_strength",

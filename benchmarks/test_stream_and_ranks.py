@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import realdata
 import torch
-from accuracy import cifar_features, flip
+from labelled import cifar10, flip
 from sklearn.cluster import MiniBatchKMeans
 from sklearn.metrics import pairwise_distances_argmin_min as nearest
 
@@ -92,9 +92,9 @@ def test_cost_with_labels(report, rate):
 
 
 def test_cost_on_embeddings(report, data_dir):
-    x, _, labels = cifar_features(data_dir)
-    compare(report, x, 200, labels["y_train"])
-    compare_robust(report, x, 200, labels["worse_label"], labels["y_train"])
+    data = cifar10(data_dir)
+    compare(report, data.x, 200, data.y)
+    compare_robust(report, data.x, 200, data.crowd["crowd 41%"], data.y)
 
 
 def test_speed_beside_minibatch_kmeans(race, report):

@@ -11,8 +11,8 @@
 namespace pycrust::trust {
 namespace {
 
-// The anchors are the samples with less doubt than this, and at least this share or number of the
-// surest. For swaps, they are half of each class.
+// The anchors are the samples with less doubt than this or 1 / n, and at least this share or number
+// of the surest. For swaps, they are half of each class.
 constexpr double kBeyondDoubt = 0.002, kSureShare = 0.1;
 constexpr int64_t kFewestSure = 100;
 // Where classes overlap, even the anchors hold some hard samples: up to this share of the overlap.
@@ -72,7 +72,7 @@ void NoiseModel::measure(const std::vector<Chances>& chances) {
   int64_t sure = 0;
   for (int64_t at = 0; at < n; ++at) {
     order[at] = ranked(chances[judged_[at]], judged_[at]);
-    sure += doubt(chances[judged_[at]]) < kBeyondDoubt;
+    sure += doubt(chances[judged_[at]]) < std::max(kBeyondDoubt, 1.0 / n);
   }
   // A network is surest of the samples whose labels suit it, so the first few are no fair draw.
   const int64_t fewest = shaped_ ? half : std::max<int64_t>(kSureShare * n, kFewestSure);
