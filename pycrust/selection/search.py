@@ -14,6 +14,7 @@ from pycrust.selection.space import Space
 
 # Pairs times (width + 40) that are still searched in full: about half a second on two cores.
 _FULL_WORK = 2.5e11
+_NEIGHBOUR_WORK = 6e10  # the same for points' own neighbours, where a few misses matter less
 _FLAT = 3  # up to this width, cells miss next to nothing, so they take over 20 times as soon
 _PROBES, _ROUGH_PROBES = 12, 4  # cells that each point of the base lists
 _SMALL_BASE, _SMALL_ROUGH_BASE = 2048, 512  # up to these, cells save nothing
@@ -43,7 +44,8 @@ def nearest(
 
     A `rough` search goes through cells as soon as that saves any time, and misses more.
     """
-    allowed = _FULL_WORK / (space.width + 40) / (20 if space.width <= _FLAT else 1)
+    work = _FULL_WORK / 20 if space.width <= _FLAT else _FULL_WORK
+    allowed = (min(work, _NEIGHBOUR_WORK) if skip_self else work) / (space.width + 40)
     full = (
         space.metric == "precomputed"
         or len(base) <= max(_SMALL_ROUGH_BASE if rough else _SMALL_BASE, 16 * count)
