@@ -91,19 +91,22 @@ class RandomShare:
         return self.k
 
 
-def train(model, x, y, sampler, epochs, rate=3e-3):
-    """Yield after each epoch."""
+def train(model, x, y, sampler, epochs, rate=3e-3, loader=None):
+    """Yield after each epoch: the seconds that the sampler took to name its samples."""
     optimiser = torch.optim.AdamW(model.parameters(), rate, fused=True)
     steps = sum(math.ceil(sampler.length(epoch) / BATCH) for epoch in range(epochs))
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
-    for epoch in range(epochs):
+    for _ in range(epochs):
         model.train()
-        for batch in torch.tensor(list(sampler)).split(BATCH):
+        start = time.process_time()
+        batches = loader or ((x[i], y[i]) for i in torch.tensor(list(sampler)).split(BATCH))
+        drawing = time.process_time() - start
+        for inputs, labels in batches:
             optimiser.zero_grad()
-            functional.cross_entropy(model(x[batch]), y[batch]).backward()
+            functional.cross_entropy(model(inputs), labels).backward()
             optimiser.step()
             schedule.step()
-        yield epoch
+        yield drawing
 
 
 @torch.no_grad()
@@ -113,19 +116,21 @@ def accuracy(model, x, y):
 
 
 def run(task, given, drawn_by, share, seed):
-    """The last epoch's test accuracy, and the seconds without testing."""
+    """The last epoch's test accuracy, the seconds without testing, and those spent on drawing."""
     torch.manual_seed(seed)
-    model, y, start = task.network(), torch.tensor(given), time.process_time()
+    model, y, loader, start = task.network(), torch.tensor(given), None, time.process_time()
     if drawn_by in ("random", "right"):
         rows = np.flatnonzero((given == task.y) | (drawn_by == "random"))
         sampler = RandomShare(rows, round(share * len(y)), seed)
     else:
-        embedding = task.embedding if drawn_by == "embedding" else None
-        options = {"embedding": embedding, "seed": seed, "threads": 1}
+        options = {"seed": seed, "threads": 1, "relabel": drawn_by == "relabel"}
+        options["embedding"] = None if drawn_by == "sampler" else task.embedding
         sampler = pycrust.CoresetSampler(model, (task.x, y), share, **options)
-    list(train(model, task.x, y, sampler, EPOCHS, task.rate))
+        loader = sampler.loader(batch_size=BATCH) if drawn_by == "relabel" else None
+    drawing = time.process_time() - start
+    drawing += sum(train(model, task.x, y, sampler, EPOCHS, task.rate, loader))
     seconds = time.process_time() - start
-    return accuracy(model, task.x_test, task.y_test), seconds
+    return accuracy(model, task.x_test, task.y_test), seconds, drawing
 
 
 def labellings(task, seeds):
@@ -135,6 +140,11 @@ def labellings(task, seeds):
     return {"clean": [task.y] * len(seeds), f"flips {FLIPS:.0%}": flipped, **crowd}
 
 
+def difference(ours, base):
+    gains = ours[:, 0] - base[:, 0]
+    return f"{gains.mean():+.3f} ± {gains.std() / max(len(gains) - 1, 1) ** 0.5:.3f}"
+
+
 def compare(task, name, labels, seeds):
     """Yield the cells of each share's row."""
 
@@ -142,41 +152,60 @@ def compare(task, name, labels, seeds):
         pairs = list(zip(labels, seeds, strict=True))[:count]
         return np.array([run(task, given, drawn_by, share, seed) for given, seed in pairs])
 
-    noisy = name != "clean"
-    everything = runs("random", 1.0, 1)[0] if noisy else None
+    everything = None if name == "clean" else runs("random", 1.0, 1)[0]
     # With few wrong labels, not even the right ones alone gain much.
-    very_noisy = (labels[0] != task.y).mean() > 0.2
-    others = ["embedding", "right"] if very_noisy and task.embedding is not None else []
+    embedded = task.embedding is not None and (labels[0] != task.y).mean() > 0.2
     for share in SHARES:
         base, ours = runs("random", share), runs("sampler", share)
-        gains = [found[:, 0] - base[:, 0] for found in (ours, *(runs(o, share) for o in others))]
-        cells = [
-            f"{gain.mean():+.3f} ± {gain.std() / max(len(gain) - 1, 1) ** 0.5:.3f}"
-            for gain in gains
-        ]
-        cells = [f"{share:.0%}", f"{base[:, 0].mean():.3f}", *cells, *[""] * (3 - len(gains))]
-        score, seconds = ours.mean(0)
-        cells.append(f"{seconds / base[:, 1].mean():.2f}")
-        yield [
-            *cells,
-            f"{score - everything[0]:+.3f} in {seconds / everything[1]:.2f}" if noisy else "",
-        ]
+        cells = [f"{share:.0%}", f"{base[:, 0].mean():.3f}", difference(ours, base)]
+        for other in ("embedding", "relabel", "right"):
+            cells.append(difference(runs(other, share), base) if embedded else "")
+        score, seconds, _ = ours.mean(0)
+        if everything is None:
+            yield [*cells, ""]
+        else:
+            yield [*cells, f"{score - everything[0]:+.3f} in {seconds / everything[1]:.2f}"]
+
+
+def times(task, seed):
+    """For each share, a run's time over that of its training steps, which a random loop takes too.
+
+    Both come from one run, so a machine whose speed drifts moves them alike.
+    """
+    (given,) = labellings(task, [seed])[f"flips {FLIPS:.0%}"]
+    for share in SHARES:
+        _, seconds, drawing = run(task, given, "sampler", share, seed)
+        yield f"{seconds / (seconds - drawing):.2f}"
+
+
+def print_table(head, lines):
+    print("\n|", " | ".join(head), "|\n" + "|---" * len(head) + "|")
+    for cells in lines:
+        print("|", " | ".join(cells), "|", flush=True)
 
 
 def rows(folder, names=tuple(TASKS), seeds=SEEDS):
-    """Print the table. `folder` holds cifar10.npz, mstar.npz and the files of features."""
-    head = ["Data", "Labels", "Kept", "Random", "Sampler", "With `embedding`", "Right labels only"]
-    head += ["Time", "Beside all the data"]
-    print("|", " | ".join(head), "|\n" + "|---" * len(head) + "|")
+    """Print the tables. `folder` holds cifar10.npz, mstar.npz and the files of features."""
+    tasks = {title: TASKS[title](folder) for title in names}
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        for title in names:
-            task = TASKS[title](folder)
+        for task in tasks.values():
             run(task, task.y, "sampler", 0.01, 0)  # pays for what torch loads on first use
-            for name, labels in labellings(task, seeds).items():
-                for cells in compare(task, name, labels, seeds):
-                    print("|", " | ".join([title, name, *cells]), "|", flush=True)
+        print_table(
+            ["Time", *(f"{share:.0%} kept" for share in SHARES)],
+            ([title, *times(task, seeds[0])] for title, task in tasks.items()),
+        )
+        head = ["Data", "Labels", "Kept", "Random", "Sampler", "With `embedding`", "And `relabel`"]
+        print_table(
+            [*head, "Right labels only", "Beside all the data"],
+            (
+                [title, name, *cells]
+                for title, task in tasks.items()
+                for name, labels in labellings(task, seeds).items()
+                for cells in compare(task, name, labels, seeds)
+            ),
+        )
     finally:
         torch.set_num_threads(threads)
 

@@ -47,9 +47,11 @@ def obvious_names(page):
     if page == "integrations.md":
         import lightning
         from integrations.lightning_training import DATA, Recorder
+        from integrations.transformers_training import TOKENS, TrainingArguments, bert
 
         names |= {"lightning": lightning, "features": x.numpy()}
         names |= {"module": Recorder(), "dataset": DATA, "partial_labels": np.full(1200, np.nan)}
+        names |= {"classifier": bert(), "args": TrainingArguments("out"), "tokenized": TOKENS}
     return names
 
 

@@ -104,7 +104,7 @@ class _EqualEpochs(CoresetSampler):
         return self._job.picks
 
     def __iter__(self) -> Iterator[int]:
-        yield from self._whole_epoch()[0][: len(self)].tolist()
+        yield from self._indices()[: len(self)].tolist()
 
 
 class _SetEpoch(TrainerCallback):  # type: ignore[misc]

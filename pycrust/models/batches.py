@@ -78,6 +78,22 @@ def batches(model: nn.Module, samples: Samples) -> Iterator[Batch]:
         yield Batch(map_tensors(place, args), map_tensors(place, kwargs), labels)
 
 
+def relabeller(model: nn.Module) -> Callable[[Any, list[int]], Any]:
+    """A picklable function of a collated batch and class numbers: the batch with those labels."""
+    return partial(_relabelled, _Signature.of(model))
+
+
+def _relabelled(signature: _Signature, batch: Any, classes: list[int]) -> Any:
+    old = _split(batch, signature)[2]
+    if not isinstance(old, Tensor):
+        raise TypeError(f"data: labels must be class numbers, got {old!r:.60}")
+    new = torch.tensor(classes)
+    if old.numel() > len(new):
+        new = nn.functional.one_hot(new, old.shape[1])
+    new = new.to(old).view_as(old)
+    return map_tensors(lambda tensor: new if tensor is old else tensor, batch)
+
+
 def map_tensors(function: Callable[..., Tensor], value: Any, *others: Any) -> Any:
     """Apply `function` to each tensor in nested containers, with its twins in `others`."""
     if isinstance(value, Tensor):

@@ -1,5 +1,6 @@
-"""Fetch training batches with CRUST's loss weights and mixup."""
+"""Fetch training batches with CRUST's loss weights and mixup, or with corrected labels."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,13 +22,14 @@ class Draw:
     weights: list[float] | None
     partners: list[int] | None
     own_share: float  # mixup's λ
+    labels: list[int] | None  # in place of the data set's
 
 
 class Drawn(Dataset[Any]):
     """`samples`, indexed by whole draws."""
 
-    def __init__(self, samples: Samples) -> None:
-        self.samples = samples
+    def __init__(self, samples: Samples, relabel: Callable[[Any, list[int]], Any] | None) -> None:
+        self.samples, self.relabel = samples, relabel
 
     def __len__(self) -> int:
         return self.samples.indexed_count()
@@ -36,6 +38,8 @@ class Drawn(Dataset[Any]):
         batch = self.samples.fetch(draw.indices)
         if draw.partners is not None:
             batch = _mixed(batch, self.samples.fetch(draw.partners), draw.own_share)
+        if self.relabel and draw.labels is not None:
+            batch = self.relabel(batch, draw.labels)
         if draw.weights is None:
             return batch
         # Picks that only fill a shortage of trusted samples weigh nothing, and may fill a batch.

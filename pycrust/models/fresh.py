@@ -24,6 +24,7 @@ from pycrust.selection.weighting import sample_weights
 # Running the model over the data takes a third as long as training on it. So the second judgement
 # waits for this many times n samples, and each later one twice as long as the one before.
 _FIRST_GAP = 6
+_SURE = 0.7  # of a correction; over nine in ten of those that reach it are right
 _LEAST_TRUST = 1e-9  # so that a doubted row still comes before one of weight 0
 _ROWS_PER_JUDGE = 50_000  # a rank that judged far fewer would find too few classmates
 
@@ -48,6 +49,9 @@ class FreshDraws(Plan):
         self._weights = np.ones(job.n) if weights is None else weights / weights.max()
         self._rates = spread.rates_of(self._weights, job.picks)
         self.trust: Doubles | None = None
+
+    def settings(self) -> dict[str, Any]:
+        return {**super().settings(), "relabel": self.job.relabel or None}
 
     def advance(self, epoch: int) -> None:
         if self._ready(epoch):
@@ -156,16 +160,24 @@ class FreshDraws(Plan):
         else:
             labels, features, logits = self._read_labels(epoch), self._embedding, None
             rows = np.arange(job.n)
-        mine, found = judges[rows] == ranks.rank, np.ones(len(rows))
+        mine, found, judged = judges[rows] == ranks.rank, np.ones(len(rows)), labels[rows]
         with ranks.together():
             if len(counted := np.flatnonzero(mine & (self._weights[rows] > 0))):
-                verdict = self._verdict(features, labels[rows], counted, epoch)
+                verdict = self._verdict(features, judged, counted, epoch)
                 found = verdict.trust
                 if logits is not None and epoch > 0 and not self._fixed:
-                    found = tempered(verdict, logits, labels[rows], counted)
+                    found = tempered(verdict, logits, judged, counted)
+                if job.relabel:
+                    sure = (verdict.rival_trust > _SURE) & (found < 1 - _SURE)
+                    judged = np.where(sure, np.unique(judged)[verdict.rival], judged)
+                    found = np.where(sure, verdict.rival_trust, found)
                 found = found * ~verdict.outlier
-        joined, trust = ranks.join(rows=own, trust=found[mine]), np.empty(job.n)
-        trust[joined["rows"]] = joined["trust"]
+        joined, trust = (
+            ranks.join(rows=own, trust=found[mine], labels=judged[mine]),
+            np.empty(job.n),
+        )
+        labels = np.empty_like(labels)
+        labels[joined["rows"]], trust[joined["rows"]] = joined["labels"], joined["trust"]
         return labels, trust
 
     def _run_model(self, epoch: int, judges: Ints) -> tuple[Ints, Any, Floats]:

@@ -32,6 +32,7 @@ class Job:
     picks: int
     warmup: int | None
     every: int | None
+    relabel: bool
     form: str
     seed: int
     options: Mapping[str, Any]

@@ -11,6 +11,7 @@ from torch import distributed, nn
 from torch.utils.data import DataLoader
 
 from pycrust import Selection
+from pycrust.models.batches import relabeller
 from pycrust.models.draws import Draw, Drawn, classmates
 from pycrust.models.fresh import FreshDraws
 from pycrust.models.head import Head
@@ -51,6 +52,8 @@ class CoresetSampler(WholeDatasetSampler):
             coreset; fresh draws have none, and judge once as many samples were drawn as there are.
         every: epochs between runs of the model. By default 1 for a fixed coreset; fresh draws wait
             ever longer.
+        relabel: also draw samples whose right label is sure, under that label. It pays with an
+            `embedding`, and needs the batches of `loader`.
         form, head, batch_size: as in `last_layer_gradients`.
         seed: fixes the order, the selections and the mixup. The same on every rank.
         group: the ranks that train together; by default all.
@@ -70,6 +73,7 @@ class CoresetSampler(WholeDatasetSampler):
         method: str = "auto",
         warmup: int | None = None,
         every: int | None = None,
+        relabel: bool = False,
         form: str = "parameters",
         head: str | nn.Module | None = None,
         batch_size: int | None = None,
@@ -88,6 +92,8 @@ class CoresetSampler(WholeDatasetSampler):
         if method == "fresh" and solving:
             raise ValueError('solver and refine serve k-medoids, but the method is "fresh"')
         fresh = method in ("auto", "fresh") and not solving
+        if checks.flag(relabel, "relabel") and (not fresh or isinstance(k, Mapping)):
+            raise ValueError('relabel needs method="fresh", and k as a count or a share')
         options = options if fresh else {**options, "method": method}
         self._job = Job(
             Head(model, head),
@@ -98,6 +104,7 @@ class CoresetSampler(WholeDatasetSampler):
             picks=picks_of(k, n, options),
             warmup=None if warmup is None else checks.integer(warmup, "warmup", 0),
             every=None if every is None else checks.integer(every, "every", 1),
+            relabel=relabel,
             form=checks.one_of(form, "form", FORMS),
             seed=checks.integer(seed, "seed", 0),
             options=options,
@@ -132,7 +139,7 @@ class CoresetSampler(WholeDatasetSampler):
 
     def __iter__(self) -> Iterator[int]:
         # A generator, because a DataLoader with workers makes an iterator that it never uses.
-        yield from self._job.ranks.part(self._whole_epoch()[0]).tolist()
+        yield from self._job.ranks.part(self._indices()).tolist()
 
     def loader(
         self,
@@ -164,7 +171,7 @@ class CoresetSampler(WholeDatasetSampler):
             samples = replace(samples, collate=collate)
         samples = replace(samples, workers={**samples.workers, **options})
         return DataLoader(
-            Drawn(samples),
+            Drawn(samples, relabeller(self._job.head.model) if self._job.relabel else None),
             batch_size=None,
             sampler=_Batches(self, samples.batch_size, weighted, mixup, drop_last),
             collate_fn=as_is,
@@ -183,8 +190,10 @@ class CoresetSampler(WholeDatasetSampler):
         """
         if not isinstance(state, Mapping):
             raise TypeError(f"state must come from state_dict(), got {type(state).__name__}")
-        fixed = self._method == "auto" and state.get("version") == FixedCoresets.VERSION
-        plan = FixedCoresets(self._job) if fixed else type(self._plan)(self._job)
+        fixed = isinstance(self._plan, FixedCoresets)
+        if self._method == "auto" and not self._job.relabel:
+            fixed |= state.get("version") == FixedCoresets.VERSION
+        plan = FixedCoresets(self._job) if fixed else FreshDraws(self._job)
         for name, expected in {"version": plan.VERSION, **plan.settings()}.items():
             if state.get(name) != expected:
                 raise ValueError(f"state must have {name}={expected}, got {state.get(name)!r}")
@@ -194,6 +203,14 @@ class CoresetSampler(WholeDatasetSampler):
         except KeyError as missing:
             raise ValueError(f"state must hold {missing}, got {sorted(state)}") from None
         self._plan, self.epoch, self._begun = plan, epoch, bool(begun)
+
+    def _indices(self) -> NDArray[np.int64]:
+        """`_whole_epoch` for a loop that fetches the samples itself."""
+        if self._job.relabel:
+            raise TypeError(
+                "a sampler with relabel=True gives its labels only through its loader()"
+            )
+        return self._whole_epoch()[0]
 
     def _whole_epoch(self) -> tuple[NDArray[np.int64], NDArray[Any]]:
         """Start an epoch; return the indices of all ranks, in order, and their weights."""
@@ -213,6 +230,7 @@ class CoresetSampler(WholeDatasetSampler):
         random = self._job.random(self.epoch, MIXUP, ranks.rank)
         mixing = mixup and self.epoch > plan.warmup and len(plan.labels)
         partners = classmates(indices, plan.mates(whole), plan.labels, random) if mixing else None
+        relabelling = self._job.relabel and len(plan.labels)
         for start in range(0, len(indices), size):
             batch = slice(start, start + size)
             yield Draw(
@@ -220,6 +238,7 @@ class CoresetSampler(WholeDatasetSampler):
                 weights[batch].tolist() if weighted else None,
                 None if partners is None else partners[batch].tolist(),
                 random.beta(*_MIXUP_BETA),
+                plan.labels[indices[batch]].tolist() if relabelling else None,
             )
 
 

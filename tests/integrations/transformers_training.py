@@ -11,7 +11,7 @@ from transformers.data.data_collator import default_data_collator
 from pycrust.integrations.transformers import CoresetTrainer
 
 # The first token is the row, and the others show the class. "text" is no input of the model.
-DATA = [
+TOKENS = [
     {"input_ids": [i, *[120 + i % 2] * 3], "label": i % 2 ^ (i % 7 == 0), "text": "unused"}
     for i in range(120)
 ]
@@ -23,15 +23,18 @@ class Recorder(CoresetTrainer):
         return super().training_step(model, inputs, *rest)
 
 
-def fit(folder, checkpoint=None, sampling=None, data=DATA, **options):
+def bert():
     torch.manual_seed(0)
     sizes = {"num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
-    model = BertForSequenceClassification(BertConfig(vocab_size=122, hidden_size=8, **sizes))
+    return BertForSequenceClassification(BertConfig(vocab_size=122, hidden_size=8, **sizes))
+
+
+def fit(folder, checkpoint=None, sampling=None, data=TOKENS, **options):
     defaults = {"num_train_epochs": 6, "per_device_train_batch_size": 8, "save_strategy": "no"}
     args = TrainingArguments(
         str(folder), use_cpu=True, learning_rate=0.01, disable_tqdm=True, **defaults | options
     )
-    trainer = Recorder(model, args, default_data_collator, data, k=40, sampling=sampling)
+    trainer = Recorder(bert(), args, default_data_collator, data, k=40, sampling=sampling)
     trainer.batches = []
     trainer.train(checkpoint and str(checkpoint))
     return trainer

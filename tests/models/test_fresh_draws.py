@@ -9,6 +9,7 @@ from classifiers import mlp, noisy_blobs, random_pairs
 from scipy.optimize import brentq
 from torch import nn
 from torch.nn import functional
+from torch.utils.data import TensorDataset
 
 from pycrust.models import CoresetSampler, caution, spread
 
@@ -117,6 +118,30 @@ def test_a_class_that_looks_like_no_class_is_still_drawn():
     sampler = CoresetSampler(nn.Linear(6, 4), (X, labels), 0.25)
     drawn = np.concatenate([list(sampler) for _ in range(8)])
     assert (labels[drawn] == 3).float().mean() > 0.45 / 15
+
+
+@pytest.mark.parametrize("form", ["numbers", "one-hot", "mapping"])
+def test_the_loader_gives_corrected_labels(form):
+    rows, given = torch.arange(600), 2 * GIVEN
+    if form == "mapping":
+        data = [{"input": X[i], "label": given[i], "id": i} for i in rows]
+    else:
+        data = TensorDataset(X, torch.eye(5)[given] if form == "one-hot" else given, rows)
+    sampler = CoresetSampler(mlp(classes=5), data, 500, embedding=X, relabel=True)
+    (batch,) = sampler.loader(batch_size=500)
+    _, y, drawn = batch.values() if form == "mapping" else batch
+    assert ((y.argmax(1) if form == "one-hot" else y) == 2 * TRUE[drawn]).all()
+    assert RIGHT[drawn].mean() < 0.8 and torch.equal(given, 2 * GIVEN)
+
+
+def test_corrections_never_pass_unnoticed():
+    sampler = CoresetSampler(mlp(), (X, GIVEN), 9, relabel=True)
+    with pytest.raises(TypeError, match="only through its loader"):
+        list(sampler)
+    with pytest.raises(ValueError, match="relabel=None, got True"):
+        CoresetSampler(mlp(), (X, GIVEN), 9).load_state_dict(sampler.state_dict())
+    with pytest.raises(ValueError, match="relabel needs"):
+        CoresetSampler(mlp(), (X, GIVEN), 9, relabel=True, method="central")
 
 
 def test_batches_hold_the_classes_in_their_shares():

@@ -142,7 +142,7 @@ def test_other_pickles_and_copies_hold_the_values(path):
 
 @pytest.mark.parametrize("method", ["forkserver", "spawn"])
 def test_the_samplers_workers_read_the_file(path, method):
-    sampler = CoresetSampler(nn.Linear(512, 3), (np.load(path, mmap_mode="r")[50:], Y[50:]), 9)
+    sampler = CoresetSampler(nn.Linear(512, 3), (np.load(path, mmap_mode="r")[50:], Y[50:]), 1.0)
     context = multiprocessing.get_context(method)
     loader = sampler.loader(num_workers=1, multiprocessing_context=context, collate_fn=is_mapped)
     batches, shared = zip(*loader, strict=True)
