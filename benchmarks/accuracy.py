@@ -114,11 +114,17 @@ def fitted(seed):
     """Purity of `coreset` while a small CNN learns 40% of flipped labels by heart."""
     import payoff
     import torch
+    from torch import nn
 
-    x, true = payoff.load("train", 3000)
-    given = payoff.flip(true, 0.4, seed)
+    fashion, rng = realdata.fashion_mnist(), np.random.default_rng(seed)
+    x, true = torch.tensor(fashion["x_train"][:3000, None]) / 255, fashion["y_train"][:3000]
+    given, true = torch.tensor(flip(true, "uniform", 0.4, rng)), torch.tensor(true)
     torch.manual_seed(seed)
-    model = payoff.network()
+    model = nn.Sequential()
+    for inputs, outputs in (1, 16), (16, 32):
+        block = nn.Conv2d(inputs, outputs, 3, padding=1), nn.MaxPool2d(2), nn.BatchNorm2d(outputs)
+        model.extend([*block, nn.ReLU()])
+    model.extend([nn.Flatten(), nn.Linear(32 * 7 * 7, 128), nn.ReLU(), nn.Linear(128, 10)])
     selectors = {
         "medoids": {"method": "medoids"},
         "central": {"method": "central"},
@@ -126,7 +132,8 @@ def fitted(seed):
         "robust, pixels as embedding": {"embedding": x.flatten(1)},
     }
     print_head("Epochs", "Given labels fitted", *selectors)
-    for epoch in payoff.train(model, pycrust.CoresetSampler(model, (x, given), 1.0, warmup=30), 30):
+    everything = payoff.RandomShare(np.arange(len(x)), len(x), seed)
+    for epoch, _ in enumerate(payoff.train(model, x, given, everything, 30, rate=2e-3)):
         if epoch + 1 in (3, 9, 15, 30):
             picks = [pycrust.coreset(model, (x, given), 300, **o) for o in selectors.values()]
             purities = [f"{(given == true)[p.indices].float().mean():.2f}" for p in picks]

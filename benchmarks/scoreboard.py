@@ -13,6 +13,7 @@ from pathlib import Path
 PARTS = {
     "labels": "wrong_labels",
     "picks": "one_shot",
+    "sampler": "payoff",
     "queries": "active_strategies",
     "attacks": "attack_strength",
     "ewc": "ewc_strength",
