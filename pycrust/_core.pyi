@@ -134,6 +134,7 @@ def judge(
     held_out: bool,
     shaped: Space | None,
     believed: NDArray[np.bool_] | None,
+    curated: bool,
     threads: int,
     isa: str,
     memory: int,

@@ -65,7 +65,8 @@ auto copies(const Integers& rows, const Array<float>& distances,
 auto judged(const Integers& codes, const Integers& rows, const Array<float>& distances,
             const std::optional<Array<float>>& embedding, const std::optional<Array<float>>& logits,
             bool held_out, const Space* shaped, const std::optional<Array<bool>>& believed,
-            int threads, const std::string& isa, int64_t memory, const py::object& poll) {
+            bool curated, int threads, const std::string& isa, int64_t memory,
+            const py::object& poll) {
   const auto [given, classes] = class_codes(codes);
   const int64_t n = given.size;
   Evidence evidence{given,
@@ -74,7 +75,8 @@ auto judged(const Integers& codes, const Integers& rows, const Array<float>& dis
                     sized(logits, n * classes),
                     held_out,
                     {},
-                    sized(believed, n)};
+                    sized(believed, n),
+                    curated};
   if (shaped) {
     require_coordinates(*shaped, n);
     require(logits.has_value(), "shaped rows come with their model's logits");

@@ -47,7 +47,7 @@ int likeliest(const Chances& chances) {
 NoiseModel::NoiseModel(const std::vector<Shortlist>& lists, const std::vector<Chances>& chances,
                        const Lists& members, const Evidence& evidence)
     : lists_(lists),
-      shaped_(evidence.shaped.has_value()),
+      curated_(evidence.curated || evidence.shaped),
       classes_(members.count),
       swaps_(1),
       places_(lists.size()),
@@ -74,8 +74,8 @@ void NoiseModel::measure(const std::vector<Chances>& chances) {
     order[at] = ranked(chances[judged_[at]], judged_[at]);
     sure += doubt(chances[judged_[at]]) < std::max(kBeyondDoubt, 1.0 / n);
   }
-  // A network is surest of the samples whose labels suit it, so the first few are no fair draw.
-  const int64_t fewest = shaped_ ? half : std::max<int64_t>(kSureShare * n, kFewestSure);
+  // Where the labels had a say in the rows, the very surest are those that their labels suit.
+  const int64_t fewest = curated_ ? half : std::max<int64_t>(kSureShare * n, kFewestSure);
   sure = std::max(sure, std::min(half, fewest));
   const auto [near, far] = std::minmax(sure, half);
   std::nth_element(order.begin(), order.begin() + far, order.end());

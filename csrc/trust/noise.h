@@ -48,7 +48,7 @@ class NoiseModel {
   void set_rates();
 
   const std::vector<Shortlist>& lists_;
-  const bool shaped_;
+  const bool curated_;
   const int64_t classes_;
   std::vector<int64_t> judged_, exposed_;
   int64_t other_labels_;                              // that a blunder can name

@@ -65,6 +65,7 @@ struct Evidence {
   // Null if every class has a name. Otherwise more classes may be yet to come, and this marks the
   // rows whose labels were believed before.
   const bool* believed = nullptr;
+  bool curated = false;  // the rows were chosen with their labels in view
 };
 
 struct Verdict {

@@ -132,7 +132,7 @@ def _judged(clusters: Table, budgets: Ints, plan: Plan, run: Run) -> tuple[Doubl
     space = as_space(clusters["point"], plan.metric, "x", run)
     codes, wanted = grouped(clusters, True)[1], budgets if plan.by_class else None
     with run.ledger.stage("vote"):
-        verdict = assess(Evidence(codes, space), wanted, run)
+        verdict = assess(Evidence(codes, space, curated=True), wanted, run)
     return verdict.trust, verdict.trusted
 
 

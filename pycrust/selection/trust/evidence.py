@@ -41,6 +41,7 @@ class Evidence:
     Attributes:
         shaped: the space is the features of the model, which may have trained on these labels.
         believed: given where more classes may be yet to come: the labels that have passed before.
+        curated: the rows were chosen with their labels in view, as a stream's delegates are.
         copied_bytes: the memory that this holds beyond the caller's arrays.
     """
 
@@ -49,6 +50,7 @@ class Evidence:
     opinion: Opinion | None = None
     shaped: bool = False
     believed: Bools | None = None
+    curated: bool = False
     copied_bytes: int = 0
 
 

@@ -129,6 +129,7 @@ def _judge_part(evidence: Evidence, rows: Ints, verdict: Verdict, run: Run) -> N
         bool(opinion and opinion.held_out),
         shaped.native if shaped else None,
         None if evidence.believed is None else evidence.believed[kept],
+        evidence.curated,
         *host,
     )
     trust, rival, rival_trust, outliers = found[:4]
